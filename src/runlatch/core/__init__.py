@@ -1,0 +1,1 @@
+"""Types and pure functions: no I/O, no clock, no globals."""

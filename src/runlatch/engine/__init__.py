@@ -1,0 +1,1 @@
+"""Lock, read, ask the core, write: one transaction a step."""

@@ -1,0 +1,1 @@
+"""Merkle trees, signed checkpoints, bundles and their verifier. Nothing here needs a store."""

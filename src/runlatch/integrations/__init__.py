@@ -1,0 +1,1 @@
+"""Doors onto the engine: MCP, coding-agent hooks, frameworks and Temporal."""

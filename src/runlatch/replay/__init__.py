@@ -1,0 +1,1 @@
+"""Judges recorded transcripts with the real engine."""
