@@ -95,12 +95,15 @@ class Tool(Spec, frozen=True, kw_only=True):
     labels: tuple[str | ConditionalLabel, ...] = ()
     arguments: tuple[str, ...] | dict[str, Any] = ()
     targets: Keys = ()
+    titles: Keys = ()
+    asked_by: tuple[str, ...] = ()
     outsider_fields: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     metadata: Metadata | None = None
     facts: Annotated[dict[str, NamedFact], Meta(max_length=MAX_DECLARED_KEYS)] = {}
     decimal_strings: Keys = ()
     signed: Keys = ()
+    optional: Keys = ()
     retry: Literal["reconcile", "idempotent", "safe"] = "reconcile"
     identity: Keys = ()
     receipt: Keys = ()
