@@ -1,0 +1,114 @@
+"""Reduces text to marks. A mark is one byte that says how a value appeared, and its keyed digest."""
+
+import re
+from collections.abc import Iterable
+from hashlib import blake2s
+from typing import Any
+
+from runlatch.core.provenance import spelling
+from runlatch.core.provenance.fields import EVERY_FIELD, Fields
+from runlatch.core.provenance.spelling import canonical, runs_of, utf8
+from runlatch.core.rulebook import Tool
+
+MARK_SIZE = 8
+
+VALUE = b"v"  # the whole of a short field
+TEXT = b"t"  # part of free text
+HINT = b"h"  # a disguised or partial value, which never vouches
+OUTSIDER = b"o"  # part of what an outsider filled in, even in a trusted tool's result
+STEM = b"s"  # a word of the prompt, without its ending
+WROTE = b"w"  # an argument of a write, which any later result may give back
+PASSED = b"p"  # an argument of a read, which that tool may echo
+
+# A result's marks open with one of these if it holds such text.
+HAS_TEXT = b"T" * MARK_SIZE
+HAS_OUTSIDER_TEXT = b"O" * MARK_SIZE
+
+PHRASE_WORDS = 5
+LONG_TEXT = 64 * 1024  # beyond this, text is marked more thinly; that never vouches for more
+_LONG_STRIDE = 6
+
+_QUOTED = re.compile(rb"""(?<!\w)(['"`])([^\n]{1,100}?)\1(?!\w)""")
+_NEXT_SENTENCE = re.compile(rb"(?<=[a-z])\.[A-Z][a-z]+(?=\s)")
+
+
+def digest(key: bytes, value: bytes) -> bytes:
+    # BLAKE2 has no length extension, so a prefixed key is a sound MAC, at half the cost of its keyed mode.
+    return blake2s(key + value).digest()[: MARK_SIZE - 1]
+
+
+def pack(key: bytes, tag: bytes, values: Iterable[bytes]) -> bytes:
+    """Sorted, so that the marks keep no trace of the order of a text."""
+    digests = [blake2s(key + value).digest()[: MARK_SIZE - 1] for value in values]
+    digests.sort()
+    return tag + tag.join(digests) if digests else b""
+
+
+def phrases(text: bytes) -> set[bytes]:
+    return set(runs_of(PHRASE_WORDS, spelling.words(text), 1 if len(text) <= LONG_TEXT else _LONG_STRIDE))
+
+
+def disguised(text: bytes) -> set[bytes]:
+    """The values that a text holds once its disguises are off."""
+    plain = spelling.unmask(text)
+    return set() if plain == text else spelling.token_set(plain) | phrases(plain)
+
+
+def mark_prompt(key: bytes, text: str) -> bytes:
+    """The marks of trusted instructions."""
+    prompt = utf8(text)
+    values = spelling.token_set(prompt) | spelling.token_set(_NEXT_SENTENCE.sub(b"", prompt))
+    values.update(runs_of(2, spelling.tokens(prompt)), spelling.grouped_numbers(prompt), phrases(prompt))
+    values.update(canonical(quoted) for _, quoted in _QUOTED.findall(prompt))
+    values.update(map(canonical, set(prompt.split())))
+    stems = set(map(spelling.stem, set(spelling.words(prompt))))
+    return pack(key, TEXT, values) + pack(key, STEM, stems)
+
+
+def mark_result(key: bytes, tool: Tool | None, result: Any) -> bytes:
+    """The marks of a tool's result or, with no tool, of text that reached the model some other way."""
+    fields = Fields(result, tool.outsider_fields if tool else (EVERY_FIELD,))
+    marks = pack(key, VALUE, set(map(canonical, fields.values)))
+    flows = tool is not None and bool(tool.labels)
+    if flows:
+        marks += pack(key, HINT, _parts_of(fields.values))
+    if fields.prose or fields.names:
+        found, hints = _read(fields.prose, fields.names, flows)
+        if tool and tool.trusted and sum(map(len, fields.prose)) <= LONG_TEXT:
+            found.update(runs_of(2, spelling.tokens(b"\n".join(fields.prose + fields.names))))
+        marks = HAS_TEXT + marks + pack(key, TEXT, found) + pack(key, HINT, hints)
+    if any(fields.outsider):
+        found, hints = _read(fields.outsider, [], flows)
+        marks = HAS_OUTSIDER_TEXT + marks + pack(key, OUTSIDER, found | hints)
+    return marks
+
+
+def _read(prose: list[bytes], names: list[bytes], flows: bool) -> tuple[set[bytes], set[bytes]]:
+    """The values in free text, and the hints of more. A name gives no phrase, as titles rightly quote it."""
+    passages = b"\n".join(dict.fromkeys(prose))
+    text = b"\n".join([passages, *names])
+    short = len(text) <= LONG_TEXT
+    found = spelling.token_set(text, plain_words=short) | phrases(passages)
+    hints = {piece for piece in spelling.pieces(text) if is_distinctive(piece)} if flows else set()
+    if short:
+        found.update(spelling.grouped_numbers(text))
+        hints |= disguised(text)
+    return found, hints - found
+
+
+def _parts_of(values: list[bytes]) -> set[bytes]:
+    """What shows that a value of several parts, such as a name or `KEY=secret`, is inside an argument."""
+    parts: set[bytes] = set()
+    for value in set(values):
+        if not value.isalnum():
+            parts.update(filter(is_distinctive, spelling.pieces(value) - {value.lower()}))
+            if 32 in value:
+                parts.update(runs_of(2, spelling.tokens(value)))
+    return parts
+
+
+def is_distinctive(token: bytes) -> bool:
+    """Whether a token is too unusual to turn up in two texts by chance."""
+    if len(token) < 6 or re.fullmatch(rb"\d{4}-\d\d-\d\d(?:t\d\d)?|[\d:]{8}(?<=:\d\d)", token):
+        return False
+    return len(token) >= 20 or re.search(rb"[\d@]", token) is not None

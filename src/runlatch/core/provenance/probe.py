@@ -1,0 +1,190 @@
+"""Reduces a proposed call to the digests that the run's memory is asked about."""
+
+import binascii
+import re
+from base64 import b64decode
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from msgspec import Struct
+
+from runlatch.core.provenance import marks, spelling
+from runlatch.core.provenance.fields import leaves
+from runlatch.core.provenance.globs import is_trusted_target
+from runlatch.core.provenance.marks import digest, pack
+from runlatch.core.provenance.spelling import canonical, runs_of
+from runlatch.core.rulebook import Tool
+
+EXTERNAL = "external"
+
+_ENCODED = re.compile(rb"[A-Za-z\d+/_-]{12,}")
+_NAME = re.compile(rb"[A-Za-z][\w-]{0,40}")
+
+
+class Target(Struct, frozen=True):
+    """One place where a call's effect lands."""
+
+    argument: str
+    value: bytes
+    unmasked: bytes
+    words: tuple[bytes, ...] = ()  # of a value that has several
+    pairs: tuple[bytes, ...] = ()  # of those words, side by side
+    declared: bool = True  # false for a link in a message
+
+
+class Title(Struct, frozen=True):
+    argument: str
+    value: bytes
+    phrases: tuple[bytes, ...]
+
+
+class Probe(Struct, frozen=True):
+    """A call, as digests.
+
+    The engine stores `written` when it admits the call, and `targets` when it spends an approval.
+    """
+
+    tool: str
+    written: bytes = b""
+    targets: bytes = b""
+    needs_memory: bool = False
+    unlisted: tuple[Target, ...] = ()  # the targets that `trusted_targets` does not cover
+    titles: tuple[Title, ...] = ()
+    asked_by: tuple[bytes, ...] = ()
+    aimless: bool = False  # an external write that declares no targets
+    carried_values: tuple[bytes, ...] = ()  # may be a record value of an earlier result
+    carried_text: tuple[bytes, ...] = ()  # unusual enough to count from free text, too
+
+
+class Prober:
+    """Probes the calls of one tool."""
+
+    def __init__(self, key: bytes, tool: Tool, name: str, trusted_targets: tuple[str, ...]) -> None:
+        self._key = key
+        self._tool = tool
+        self._name = name
+        self._trusted_targets = trusted_targets
+        self._writes = tool.effect == "write"
+        self._tag = marks.WROTE if self._writes else marks.PASSED
+        self._checked = bool(tool.targets or tool.titles or tool.asked_by)
+        stems = {spelling.stem(spelling.utf8(word.lower())) for word in tool.asked_by}
+        self._asked_by = tuple(digest(key, stem) for stem in sorted(stems))
+
+    def probe(self, arguments: dict[str, Any], labels: tuple[str, ...], flows: bool) -> Probe | None:
+        """None when there is nothing to check and nothing to remember."""
+        external = EXTERNAL in labels
+        checked = self._checked or external
+        if not (arguments or checked):
+            return None
+        values = list(leaves(arguments))
+        spelt = {form for _, value in values for form in _spellings(value)}
+        written = pack(self._key, self._tag, spelt)
+        if not (checked or flows):
+            return Probe(self._name, written) if written else None
+
+        targets, titles, listed = self._aims(values, external)
+        aimless = external and self._writes and not self._tool.targets
+        named_by_list = listed and not any(target.declared for target in targets)
+        asked_by = () if named_by_list else self._asked_by
+        carried_values, carried_text = self._carried(values, spelt) if flows else ((), ())
+        approved = {target.value for target in targets} | {title.value for title in titles}
+        return Probe(
+            tool=self._name,
+            written=written,
+            targets=b"".join(marks.VALUE + value for value in sorted(approved)),
+            needs_memory=bool(targets or titles or asked_by or aimless or carried_values or carried_text),
+            unlisted=tuple(targets),
+            titles=tuple(titles),
+            asked_by=asked_by,
+            aimless=aimless,
+            carried_values=carried_values,
+            carried_text=carried_text,
+        )
+
+    def _aims(
+        self, values: list[tuple[str, bytes]], external: bool
+    ) -> tuple[list[Target], list[Title], bool]:
+        """The targets to trace, the titles, and whether `trusted_targets` covers a declared target."""
+        targets: dict[Target, None] = {}
+        titles, listed = [], False
+        for path, value in values:
+            if declared := _declared(path, self._tool.targets):
+                argument, found = declared, spelling.mailboxes(value) if 64 in value else [value]
+            else:
+                argument, found = _argument_of(path), spelling.addresses(value) if external else []
+            for target in found:
+                if is_trusted_target(target, self._trusted_targets):
+                    listed = listed or bool(declared)
+                else:
+                    targets[self._target(argument, target, bool(declared))] = None
+            if title := _declared(path, self._tool.titles):
+                phrases = self._digests(marks.phrases(spelling.fold(value)) | marks.phrases(value))
+                if phrases:
+                    titles.append(Title(title, digest(self._key, canonical(value)), phrases))
+        return list(targets), titles, listed
+
+    def _target(self, argument: str, target: bytes, declared: bool) -> Target:
+        value = digest(self._key, canonical(target))
+        if target.isalnum():
+            return Target(argument, value, value, declared=declared)
+        unmasked = digest(self._key, canonical(spelling.unmask(target)))
+        words = spelling.tokens(target) if 32 in target else []
+        # Pairs of words vouch only for a name, not for an address or a command put together from parts.
+        pairs = () if spelling.addresses(target) else self._digests(set(runs_of(2, words)))
+        return Target(argument, value, unmasked, self._digests(set(words)), pairs, declared)
+
+    def _carried(
+        self, values: list[tuple[str, bytes]], spelt: set[bytes]
+    ) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
+        text = b"\n".join(value for _, value in values)
+        hidden = _decoded(text)
+        found = spelt | spelling.token_set(hidden) | spelling.pieces(hidden)
+        unusual = set(filter(marks.is_distinctive, found))
+        unusual.update(runs_of(marks.PHRASE_WORDS, spelling.words(text + b"\n" + hidden)))
+        plain = {value for value in found - unusual if len(value) >= (4 if value.isdigit() else 6)}
+        plain.update(runs_of(2, spelling.tokens(text)))
+        return self._digests(plain), self._digests(unusual)
+
+    def _digests(self, values: set[bytes]) -> tuple[bytes, ...]:
+        return tuple([digest(self._key, value) for value in values])
+
+
+def _declared(path: str, declarations: tuple[str, ...]) -> str | None:
+    """The declaration that covers a path: the path itself, or one that leads to it."""
+    plain = path.replace("[]", "") + "."
+    return next((each for each in declarations if plain.startswith(each.replace("[]", "") + ".")), None)
+
+
+def _argument_of(path: str) -> str:
+    """The argument's name, fit to be recorded: the agent chooses the names that it passes."""
+    name = _NAME.match(spelling.utf8(path))
+    return name[0].decode() if name else "*"
+
+
+def _spellings(value: bytes) -> set[bytes]:
+    """Every form in which a tool might give an argument back."""
+    if value.isalnum():
+        return {value.lower()}
+    if value.translate(None, b"-_").isalnum():
+        return {value.lower(), canonical(value)}
+    forms = {canonical(value)}
+    for text in {value, spelling.unmask(unquote_to_bytes(value))}:
+        forms.update(spelling.token_set(text), spelling.pieces(text), spelling.grouped_numbers(text))
+        if len(text) <= 256:
+            forms.add(canonical(b"".join(text.split())))
+    return forms - {b""}
+
+
+def _decoded(text: bytes) -> bytes:
+    """The readable text that hides in base64 or hexadecimal."""
+    found = []
+    runs = set(_ENCODED.findall(text))
+    for run in runs.union(*(run.split(b"/") for run in runs)):
+        for decode in (binascii.unhexlify, lambda run: b64decode(run + b"==", b"-_")):
+            try:
+                plain = decode(run)
+            except binascii.Error:
+                continue
+            if plain.isascii():
+                found.append(plain)
+    return b"\n".join(found)
