@@ -1,0 +1,48 @@
+"""The settings that point outwards: the store, its key and where to notify. No fault repeats their values."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from runlatch.config.source import Layer
+
+_STORES = ("postgresql://", "postgres://", "http://", "https://")
+# Another kind of address, a libpq connection string, the key's own file, or a folder.
+_NO_DATABASE_FILE = re.compile(r"://|^\w\w+:|\bdbname=|\0|\.key$|(^|/)\.*$")
+_WEB_ADDRESS = re.compile(r"https?://[^\s/]+\S*")
+
+
+def store_and_key(layers: list[Layer]) -> tuple[str, Path | None]:
+    """Each path starts at the file that gives it, and each default at the file that was asked for."""
+    home = layers[-1].beside(".runlatch")
+    store, key_file = _absolute(home / "runlatch.db"), None
+    for layer in reversed(layers):
+        if (given := layer.file.store) is not None:
+            store = given if given == ":memory:" or "://" in given else _absolute(layer.beside(given))
+        if layer.file.key_file and key_file is None:
+            key_file = layer.beside(layer.file.key_file)
+    if store == ":memory:" or store.startswith(("http://", "https://")):
+        return store, None
+    default = home / "runlatch.key" if "://" in store else Path(store).with_suffix(".key")
+    return store, Path(_absolute(key_file or default))
+
+
+def connection_faults(layer: Layer) -> Iterator[str]:
+    file = layer.file
+    if file.store and not file.store.startswith(_STORES) and _NO_DATABASE_FILE.search(file.store):
+        kinds = "a SQLite file's path, :memory:, postgresql://… or a server's https://…"
+        yield layer.fault(("store",), f"'store' must be {kinds}.")
+    if file.console_url and not _WEB_ADDRESS.fullmatch(file.console_url):
+        yield layer.fault(("console_url",), "'console_url' must start with https:// or http://.")
+    for index, channel in enumerate(file.notify):
+        place, kind = ("notify", index), "slack" if channel.slack else "webhook"
+        if bool(channel.slack) == bool(channel.webhook):
+            yield layer.fault(place, "a channel needs either 'slack' or 'webhook'.")
+        elif not _WEB_ADDRESS.fullmatch(getattr(channel, kind)):
+            yield layer.fault((*place, kind), f"'{kind}' must start with https:// or http://.")
+        elif bool(channel.secret) != bool(channel.webhook):
+            yield layer.fault(place, "a 'webhook' needs a 'secret' to sign with, and 'slack' takes none.")
+
+
+def _absolute(path: Path) -> str:
+    return str(path.absolute())
