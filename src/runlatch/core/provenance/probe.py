@@ -108,7 +108,7 @@ class Prober:
         targets: dict[Target, None] = {}
         titles, listed = [], False
         for path, value in values:
-            if declared := _declared(path, self._tool.targets):
+            if declared := declaration_of(path, self._tool.targets):
                 argument, found = declared, spelling.mailboxes(value) if 64 in value else [value]
             else:
                 argument, found = _argument_of(path), spelling.addresses(value) if external else []
@@ -117,7 +117,7 @@ class Prober:
                     listed = listed or bool(declared)
                 else:
                     targets[self._target(argument, target, bool(declared))] = None
-            if title := _declared(path, self._tool.titles):
+            if title := declaration_of(path, self._tool.titles):
                 phrases = self._digests(marks.phrases(spelling.fold(value)) | marks.phrases(value))
                 if phrases:
                     titles.append(Title(title, digest(self._key, canonical(value)), phrases))
@@ -149,7 +149,7 @@ class Prober:
         return tuple([digest(self._key, value) for value in values])
 
 
-def _declared(path: str, declarations: tuple[str, ...]) -> str | None:
+def declaration_of(path: str, declarations: tuple[str, ...]) -> str | None:
     """The declaration that covers a path: the path itself, or one that leads to it."""
     plain = path.replace("[]", "") + "."
     return next((each for each in declarations if plain.startswith(each.replace("[]", "") + ".")), None)

@@ -1,0 +1,1 @@
+"""Drafts a configuration from the names and schemas of tools, for a person to review."""
