@@ -98,6 +98,7 @@ class Tool(Spec, frozen=True, kw_only=True):
     titles: Keys = ()
     asked_by: tuple[str, ...] = ()
     outsider_fields: tuple[str, ...] = ()
+    shares_links: bool = False
     secrets: tuple[str, ...] = ()
     metadata: Metadata | None = None
     facts: Annotated[dict[str, NamedFact], Meta(max_length=MAX_DECLARED_KEYS)] = {}
