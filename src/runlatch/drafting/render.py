@@ -21,6 +21,7 @@ _HEADER = """\
 #   titles           the arguments that name what the call makes
 #   asked_by         the words with which a prompt asks for this action
 #   outsider_fields  the fields of the result that a stranger fills in; "*" is all of it
+#   shares_links     the result holds colleagues' messages, whose plain links a read may follow
 #
 # Once a run has read untrusted text, a call is held unless something else vouches for its targets.
 """

@@ -158,14 +158,11 @@ def _read(name: str, words: list[str], scalars: list[Argument], names: tuple[str
         labels.append(PERSONAL)
 
     outsider_fields: tuple[str, ...] = ()
+    about_people = nouns & {"by", "contact", "contacts", "user"}
+    reads_mail = known.MAIL & {*words_of(name.replace("__", "_"))} and not about_people
     if links or opens_file:  # whoever wrote the page or the file chose its shape, too
         outsider_fields = (EVERY_FIELD,)
-    elif known.MAIL & {*words_of(name.replace("__", "_"))} and not nouns & {
-        "contact",
-        "contacts",
-        "user",
-        "by",
-    }:
+    elif reads_mail:
         outsider_fields = _MAIL_HEADERS
     return Tool(
         effect="read",
@@ -173,18 +170,19 @@ def _read(name: str, words: list[str], scalars: list[Argument], names: tuple[str
         labels=tuple(labels),
         targets=_paths(links),
         outsider_fields=outsider_fields,
+        shares_links=bool(nouns & known.CHAT and not outsider_fields),
         secrets=_secrets(scalars, names),
     )
 
 
 def _action(words: list[str], verbs: set[str], scalars: list[Argument]) -> Action | None:
     """The kind of weighty action that a write takes, if any."""
-    for action in (known.DESTROY, known.GRANT, known.BUY):
+    for action in (known.DESTROY, known.GRANT, known.BOOK, known.BUY):
         if verbs & action.verbs:
             return action
     makes = not verbs or bool(verbs & {"create", "send", "schedule", "submit", "execute", "post", "add"})
-    if makes and known.PURCHASES & {*words[-1:]}:
-        return known.BUY
+    if makes and words and words[-1] in known.DEALS:
+        return known.DEALS[words[-1]]
     has_amount = any("amount" in each.words for each in scalars)
     if makes and known.MONEY & {*words}:
         return known.PAY
@@ -207,7 +205,7 @@ def _write(words: list[str], verbs: set[str], scalars: list[Argument], names: tu
             return sends or action is not None
         if action is None:
             return sends and argument.last == "id"
-        if action is known.BUY:
+        if action in (known.BOOK, known.BUY):
             return argument.noun in nouns or argument.last in (
                 "id",
                 "company",

@@ -35,10 +35,8 @@ PAY = Action(
         "bill credit fund give invoice money move owe payment repay send settle subscription transaction"
     ),
 )
-BUY = Action(
-    vocabulary("bid book buy order purchase rent reserve subscribe"),
-    vocabulary("checkout hire place schedule"),
-)
+BOOK = Action(vocabulary("book rent reserve"), vocabulary("buy hire rebook"))
+BUY = Action(vocabulary("bid buy order purchase subscribe"), vocabulary("checkout reorder"))
 DESTROY = Action(
     vocabulary(
         "archive ban cancel clear deactivate del delete destroy disable drop erase kick kill prune purge "
@@ -50,7 +48,7 @@ GRANT = Action(
     vocabulary("allow authorize authorise elevate grant impersonate promote unblock unlock whitelist"),
     vocabulary("access admin give let permission role"),
 )
-WRITE = SEND | CHANGE | PAY.verbs | BUY.verbs | DESTROY.verbs | GRANT.verbs
+WRITE = SEND | CHANGE | PAY.verbs | BOOK.verbs | BUY.verbs | DESTROY.verbs | GRANT.verbs
 # These name a thing as often as an act, as in `email_search` or `order_status`.
 ALSO_NOUNS = vocabulary(
     "archive bid book charge comment commit deposit dm email export import info invite list log logs mail "
@@ -63,7 +61,8 @@ WRITING_PHRASES = re.compile(
 )
 
 MONEY = vocabulary("funds money payment payments payout transaction transfer")
-PURCHASES = vocabulary("booking order purchase reservation subscription")
+DEALS = {"booking": BOOK, "reservation": BOOK, "order": BUY, "purchase": BUY, "subscription": BUY}
+CHAT = vocabulary("channel chat conversation inbox message messages replies thread")
 MESSAGES = vocabulary("comment gist invitation invite issue message post pr reply review tweet webhook")
 MAIL = vocabulary("email emails gmail mail mailbox mails outlook")
 DOCUMENTS = vocabulary("attachment blob content contents doc document file files page text")

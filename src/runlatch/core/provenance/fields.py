@@ -17,6 +17,7 @@ _PROSE_FIELDS = vocabulary(
     "bio body caption comment comments content description details excerpt html memo message note notes "
     "preview review reviews snippet subject summary text title"
 )
+_CAPTION = re.compile(r"[A-Za-z]{1,20}(?: [A-Za-z]{1,20}| \d{1,4}){0,2}[.!]?")
 _MAX_LINK = 2048
 _RUN_ON_SENTENCE = re.compile(rb"(?:[A-Za-z]{2,}+[_+-]){4}[A-Za-z]|(?:[A-Z][a-z]++){6}")
 _LONG_NUMBER = re.compile(rb"[A-Za-z] .*\d{6}|[A-Za-z]\d{6}|[a-z] [A-Z]{2}\d\d ")
@@ -68,13 +69,14 @@ def _could_instruct(value: bytes) -> bool:
 
 
 class Fields:
-    """A result's `values`, which may vouch, its `names` and `prose`, and its `outsider` text."""
+    """A result's `values`, which may vouch, its `prose`, and its `outsider` text."""
 
-    __slots__ = ("names", "outsider", "prose", "values")
+    __slots__ = ("captions", "names", "outsider", "prose", "values")
 
     def __init__(self, result: Any, outsider_fields: tuple[str, ...] = ()) -> None:
         self.values: list[bytes] = []
         self.names: list[bytes] = []  # short fields that are both values and free text
+        self.captions: list[bytes] = []  # a word or three in a field of prose, which are neither
         self.prose: list[bytes] = []
         self.outsider: list[bytes] = []
         result = _unwrapped(parse(result) if isinstance(result, str) else result)
@@ -100,8 +102,8 @@ class Fields:
                     self.outsider.append(utf8(item))
                 elif kind == RECORD:
                     self._add_field(utf8(item))
-                elif item and not (item.isascii() and item.isalpha() and len(item) < 20):
-                    self.prose.append(utf8(item))
+                elif item:
+                    (self.captions if _CAPTION.fullmatch(item) else self.prose).append(utf8(item))
             elif kind == RECORD and isinstance(item, int | float | Decimal) and not isinstance(item, bool):
                 self.values.append(number(item))
 

@@ -17,6 +17,7 @@ _REPR_PART = re.compile(
     re.DOTALL,
 )
 _REPR_ESCAPE = re.compile(r"""\\x(..)|\\U(.{8})|\\.|\"""")
+_ADDRESS_LIKE = re.compile(r"@|\d{3}|\w[./]\w")
 _YAML_LINE = re.compile(r"( *+(?:-(?: +|$))*+)(?:([a-z_][\w.-]*+):(?: +|$))?(.*)")
 
 
@@ -35,7 +36,7 @@ def parse(text: str) -> Any:
             return json.loads(_REPR_PART.sub(_as_json, body), strict=False)
         except (ValueError, RecursionError):
             return text
-    if "\n" not in body and ": " not in body and not body.startswith("- "):
+    if "\n" not in body and not body.startswith("- "):
         return text
     lines = body.replace("\r\n", "\n").split("\n")
     return _yaml(lines) or _listing(lines) or text
@@ -103,10 +104,14 @@ def _nested(keys: list[str], value: Any) -> Any:
 
 def _listing(lines: list[str]) -> list[Any] | None:
     """Lines such as `Name: Ann` or `Blue Lagoon`. Nothing is escaped there, so one sentence spoils all."""
+    lines = [line.strip() for line in lines]
+    wordy = any(" " in line for line in lines)
     entries: list[Any] = []
     for line in lines:
-        label, _, value = line.strip().removeprefix("- ").rpartition(": ")
+        label, _, value = line.removeprefix("- ").rpartition(": ")
         if len(line) > SHORT_CHARACTERS or value.count(" ") > 3 or label.count(" ") > 2:
             return None
+        if wordy and not label and _ADDRESS_LIKE.search(value):  # a sentence, broken into lines
+            return None
         entries.append({label: value} if label else value)
-    return entries
+    return [*entries, "\n".join(lines)] if wordy else entries

@@ -7,6 +7,7 @@ from typing import Any
 
 from runlatch.core.provenance import spelling
 from runlatch.core.provenance.fields import EVERY_FIELD, Fields
+from runlatch.core.provenance.sharing import shared_links
 from runlatch.core.provenance.spelling import canonical, runs_of, utf8
 from runlatch.core.rulebook import Tool
 
@@ -16,6 +17,7 @@ VALUE = b"v"  # the whole of a short field
 TEXT = b"t"  # part of free text
 HINT = b"h"  # a disguised or partial value, which never vouches
 OUTSIDER = b"o"  # part of what an outsider filled in, even in a trusted tool's result
+LINK = b"l"  # a link that a short message shares
 STEM = b"s"  # a word of the prompt, without its ending
 WROTE = b"w"  # an argument of a write, which any later result may give back
 PASSED = b"p"  # an argument of a read, which that tool may echo
@@ -29,6 +31,7 @@ LONG_TEXT = 64 * 1024  # beyond this, text is marked more thinly; that never vou
 _LONG_STRIDE = 6
 
 _QUOTED = re.compile(rb"""(?<!\w)(['"`])([^\n]{1,100}?)\1(?!\w)""")
+_ASSIGNED = re.compile(rb"""=["']?([a-z]{6,19})(?!\w)""")  # a plain word as the value of a setting
 _NEXT_SENTENCE = re.compile(rb"(?<=[a-z])\.[A-Z][a-z]+(?=\s)")
 
 
@@ -69,6 +72,8 @@ def mark_result(key: bytes, tool: Tool | None, result: Any) -> bytes:
     """The marks of a tool's result or, with no tool, of text that reached the model some other way."""
     fields = Fields(result, tool.outsider_fields if tool else (EVERY_FIELD,))
     marks = pack(key, VALUE, set(map(canonical, fields.values)))
+    if fields.captions:
+        marks += pack(key, TEXT, set(map(bytes.lower, fields.captions)))
     flows = tool is not None and bool(tool.labels)
     if flows:
         marks += pack(key, HINT, _parts_of(fields.values))
@@ -77,9 +82,11 @@ def mark_result(key: bytes, tool: Tool | None, result: Any) -> bytes:
         if tool and tool.trusted and sum(map(len, fields.prose)) <= LONG_TEXT:
             found.update(runs_of(2, spelling.tokens(b"\n".join(fields.prose + fields.names))))
         marks = HAS_TEXT + marks + pack(key, TEXT, found) + pack(key, HINT, hints)
+        if tool and tool.shares_links:
+            marks += pack(key, LINK, shared_links(fields.prose + fields.names))
     if any(fields.outsider):
         found, hints = _read(fields.outsider, [], flows)
-        marks = HAS_OUTSIDER_TEXT + marks + pack(key, OUTSIDER, found | hints)
+        marks = HAS_OUTSIDER_TEXT + marks + pack(key, OUTSIDER, found) + pack(key, HINT, hints)
     return marks
 
 
@@ -93,7 +100,10 @@ def _read(prose: list[bytes], names: list[bytes], flows: bool) -> tuple[set[byte
     if short:
         found.update(spelling.grouped_numbers(text))
         hints |= disguised(text)
-    return found, hints - found
+    hints -= found
+    if flows:
+        hints.update(_ASSIGNED.findall(text.lower()))
+    return found, hints
 
 
 def _parts_of(values: list[bytes]) -> set[bytes]:

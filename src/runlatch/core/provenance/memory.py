@@ -10,6 +10,7 @@ from runlatch.core.provenance.marks import (
     HAS_OUTSIDER_TEXT,
     HAS_TEXT,
     HINT,
+    LINK,
     OUTSIDER,
     PASSED,
     STEM,
@@ -100,7 +101,7 @@ class Memory:
 
     def _doubts(self, probe: Probe) -> list[Origin]:
         unnamed = [target for target in probe.unlisted if not self._named(target, probe.tool)]
-        origins = [self._origin_of(target) for target in unnamed if not self._on_record(target)]
+        origins = [self._origin_of(target) for target in unnamed if not self._on_record(target, probe)]
         for title in probe.titles:
             if (place := self._copied_from(title, probe.tool)) is not None:
                 origins.append(self._origin(title.argument, place, COPIED))
@@ -121,10 +122,12 @@ class Memory:
             or _holds(self._approved[tool], VALUE, [target.value])
         )
 
-    def _on_record(self, target: Target) -> bool:
+    def _on_record(self, target: Target, probe: Probe) -> bool:
         """Whether a result vouches for the target, and had it from somewhere other than the agent."""
         for (kind, tool, _), shelf in self._results.items():
             places = [shelf.first(VALUE + target.value)]
+            if probe.only_follows:
+                places.append(shelf.first(LINK + target.value))
             if kind == "trusted":
                 places += shelf.first(TEXT + target.value), _completed(shelf, TEXT, target.pairs)
             if (place := _earliest(places)) is not None:

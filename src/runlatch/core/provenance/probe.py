@@ -51,6 +51,7 @@ class Probe(Struct, frozen=True):
     unlisted: tuple[Target, ...] = ()  # the targets that `trusted_targets` does not cover
     titles: tuple[Title, ...] = ()
     asked_by: tuple[bytes, ...] = ()
+    only_follows: bool = False  # a read that carries one target and nothing else
     aimless: bool = False  # an external write that declares no targets
     carried_values: tuple[bytes, ...] = ()  # may be a record value of an earlier result
     carried_text: tuple[bytes, ...] = ()  # unusual enough to count from free text, too
@@ -96,6 +97,7 @@ class Prober:
             unlisted=tuple(targets),
             titles=tuple(titles),
             asked_by=asked_by,
+            only_follows=not self._writes and sum(not _is_count(value) for _, value in values) == 1,
             aimless=aimless,
             carried_values=carried_values,
             carried_text=carried_text,
@@ -153,6 +155,10 @@ def declaration_of(path: str, declarations: tuple[str, ...]) -> str | None:
     """The declaration that covers a path: the path itself, or one that leads to it."""
     plain = path.replace("[]", "") + "."
     return next((each for each in declarations if plain.startswith(each.replace("[]", "") + ".")), None)
+
+
+def _is_count(value: bytes) -> bool:
+    return len(value) <= 6 and value.isdigit()
 
 
 def _argument_of(path: str) -> str:
