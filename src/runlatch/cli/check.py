@@ -64,10 +64,13 @@ def _drift(rulebook: "Rulebook", against: Path | None, command: tuple[str, ...])
     if not against and not command:
         return []
     from runlatch.drafting.drift import drift
-    from runlatch.drafting.schemas import read_schemas
-    from runlatch.integrations.mcp.listing import list_tools
+    from runlatch.drafting.schemas import read_schemas, schemas_of
 
-    schemas = [*(read_schemas(against) if against else ()), *(list_tools(list(command)) if command else ())]
+    schemas = [*read_schemas(against)] if against else []
+    if command:
+        from runlatch.integrations.mcp.listing import list_tools
+
+        schemas += schemas_of(list_tools(list(command)))
     return drift(rulebook, schemas)
 
 

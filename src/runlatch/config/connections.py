@@ -8,7 +8,7 @@ from runlatch.config.source import Layer
 
 _STORES = ("postgresql://", "postgres://", "http://", "https://")
 # Another kind of address, a libpq connection string, the key's own file, or a folder.
-_NO_DATABASE_FILE = re.compile(r"://|^\w\w+:|\bdbname=|\0|\.key$|(^|/)\.*$")
+_NO_DATABASE_FILE = re.compile(r"://|^\w\w+:|\bdbname=|\.key$|(^|/)\.*$")
 _WEB_ADDRESS = re.compile(r"https?://[^\s/]+\S*")
 
 

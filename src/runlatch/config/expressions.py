@@ -58,17 +58,24 @@ def compile_expression(source: str) -> Any:
     logic = parser.expression(0)
     if parser.token.kind != "end":
         parser.unexpected("an operator")
-    return checked_logic(logic)
+    return _checked(logic)
 
 
-def checked_logic(logic: Any, depth: int = 0) -> Any:
+def checked_condition(logic: Any) -> Any:
+    """A rule's whole condition. A constant other than `true` is a slip, and would silence the rule."""
+    if logic is not True and not (isinstance(logic, dict) and logic):
+        raise InputError("nothing is tested: it is empty or a constant. Write a comparison, or true.")
+    return _checked(logic)
+
+
+def _checked(logic: Any, depth: int = 0) -> Any:
     """JSON Logic within the nesting limit, with one spelling for each number, so that it hashes alike."""
     if isinstance(logic, dict):
         if depth >= MAX_DEPTH:
             raise InputError(f"more than {MAX_DEPTH} operators are nested.")
-        return {key: checked_logic(value, depth + 1) for key, value in logic.items()}
+        return {key: _checked(value, depth + 1) for key, value in logic.items()}
     if isinstance(logic, list):
-        return [checked_logic(item, depth) for item in logic]
+        return [_checked(item, depth) for item in logic]
     if isinstance(logic, float):
         if not math.isfinite(logic):
             raise InputError("a number is not finite.")

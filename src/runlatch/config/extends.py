@@ -48,10 +48,12 @@ _TOOL_KEYS: dict[str, _Test] = {
     "trusted": lambda old, new: old is True or new is False,
     "retry": lambda _, new: new == "reconcile",
     "idempotent_for": lambda old, new: millis(new) <= millis(old),
+    "asked_by": lambda old, new: not old or (bool(new) and _subset(old, new)),
+    "shares_links": lambda _, new: not new,
     "ledger": _ledger_tightens,
     **dict.fromkeys(("signed", "optional", "decimal_strings", "definite_errors", "receipt"), _subset),
 }
-_ADDED_TO = ("labels", "targets", "outsider_fields", "secrets", "arguments")
+_ADDED_TO = ("labels", "targets", "titles", "outsider_fields", "secrets", "arguments")
 
 
 def _union(old: tuple[Any, ...], new: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -102,8 +104,10 @@ class Overlay:
         guarded = {fact for feeds in before.values() for fact, _ in feeds if f".{fact}." in texts}
         for name in self.layer.file.tools:
             gained = _feeds(Declared(name, self.merged.tools[name])) - before.get(name, set())
-            for fact in sorted({fact for fact, _ in gained} & guarded):
-                self._refuse(("tools", name), f"giving {name} '{fact}' could let a call past a rule of")
+            if fact := min({fact for fact, _ in gained} & guarded, default=None):
+                self._refuse(
+                    ("tools", name), f"{name} would feed '{fact}', which can let a call past a rule of"
+                )
 
     def _tool(self, name: str, new: Tool) -> Tool:
         if (old := self.base.tools.get(name)) is None:
@@ -161,16 +165,17 @@ def _members(groups: dict[str, Any], *named: str | tuple[str, ...]) -> list[tupl
 
 
 def _feeds(tool: Declared) -> set[tuple[str, object]]:
-    """Each label, argument and fact key of a tool, with the declaration that makes it count."""
-    feeds: set[tuple[str, object]] = {(x if isinstance(x, str) else x.label, x) for x in tool.spec.labels}
-    feeds.update((f"arguments.{name}", None) for name in tool.arguments)
-    if tool.key is not None:
-        feeds.update((tool.key, field) for field in (None, *tool.numbers, *tool.lists))
-    return feeds
+    """What a tool counts toward, as rules spell it, each with any condition on that."""
+    names = [tool.name, *(f"arguments.{name}" for name in tool.arguments)]
+    for tally in (f"tools.{tool.key}", f"unreviewed.{tool.key}") if tool.key else ():
+        names += [tally, *(f"{tally}.argValues.{name}" for name in tool.lists)]
+        names += [f"{tally}.{m}.{name}" for name in tool.numbers for m in ("numericSums", "numericMaximums")]
+    labels = {(label if isinstance(label, str) else label.label, label) for label in tool.spec.labels}
+    return {*labels, *((name, None) for name in names)}
 
 
 def _eased_by(logic: Any, stricter: bool | None) -> Iterator[str]:
-    """The paths and names in an expression, less those where more of the fact can only make the rule stricter.
+    """An expression's paths and names, less those where more can only make the rule stricter.
 
     `stricter` says whether a higher value of this part does that, and is None where it could go either way.
     """

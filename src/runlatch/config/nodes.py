@@ -130,6 +130,8 @@ class Builder:
         source = lines[line - 1]
         if source.lstrip(" ").startswith("\t"):
             cause += ". Indent with spaces, not tabs"
+        elif "\xa0" in source or "\xa0" in lines[line - 2]:
+            cause += ". Replace the no-break space on this line or the last with a plain one"
         elif "${" in source or "[]." in source:
             cause += ". Inside { } or [ ], put quotes around a value that has braces or brackets"
         elif source.count(": ") > 1 or re.search(r"[-:\[,] *[\"'*@]", source):

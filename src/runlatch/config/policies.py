@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
-from runlatch.config.expressions import checked_logic
+from runlatch.config.expressions import checked_condition
 from runlatch.core.rulebook import Decision, Gate, Policy, Rule, Spec
 from runlatch.core.values import content_hash
 
@@ -71,7 +71,7 @@ class PolicyRule(_Camel, frozen=True, kw_only=True):
     def rule(self) -> Rule:
         return Rule(
             id=self.rule_id,
-            when=checked_logic(self.when.expression),
+            when=checked_condition(self.when.expression),
             decision=self.then.decision,
             reason=self.then.reason or self.description or self.name,
             reason_codes=self.then.reason_codes,

@@ -58,6 +58,8 @@ def _shown(node: Node) -> str:
         return "a list" if isinstance(node.value, list) else "a mapping"
     if node.written is not None:
         return f"the value of '{node.written}'"
+    if "://" in node.text:  # an address can hold a password
+        return "an address"
     return "empty" if node.value is None else f"'{node.text[:60]}'"
 
 
@@ -178,6 +180,8 @@ class Fitter:
     def _text(self, node: Node, shape: types.StrType, name: str) -> Node | None:
         if shape.min_length and not node.value.strip():
             return self._fault(node, f"{name} is empty.")
+        if shape.min_length and "\0" in node.value:
+            return self._fault(node, f"{name} holds a control character.")
         if shape.pattern is None:
             return node
         if re.search(shape.pattern, node.value.strip()):

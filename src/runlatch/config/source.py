@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from runlatch.config.documents import Document, Place
-from runlatch.config.expressions import checked_logic, compile_expression
+from runlatch.config.expressions import checked_condition, compile_expression
 from runlatch.config.policies import Mode, Name
 from runlatch.config.settings import Channel
 from runlatch.config.templates import Chain
@@ -42,9 +42,10 @@ class ShortRule(Spec, frozen=True, kw_only=True):
     owasp: tuple[str, ...] = ()
 
     def rule(self) -> Rule:
+        logic = compile_expression(self.when) if isinstance(self.when, str) else self.when
         return Rule(
             id=self.id,
-            when=compile_expression(self.when) if isinstance(self.when, str) else checked_logic(self.when),
+            when=checked_condition(logic),
             decision=self.decision,
             reason=self.reason.strip(),
             reason_codes=self.reason_codes,
@@ -108,7 +109,7 @@ class Layer:
     def existing(self, place: Place, name: str) -> Path:
         """The file that a value names. Raises ConfigError, at that value, where there is none."""
         path = self.beside(name)
-        if "\0" in name or not os.access(path, os.F_OK):
+        if not os.access(path, os.F_OK):
             nearby = [p.name for p in self.path.parent.glob("*") if p.suffix in (".json", ".yaml", ".yml")]
             hint = suggestion(path.name, nearby)
             raise ConfigError(self.fault(place, f"there is no file {path}.{hint}"))

@@ -54,6 +54,15 @@ class Registry:
                 keys.append(self._key(tool, field))
         return [f"context.{root}.{key}" for key in dict.fromkeys(keys)]
 
+    def refuse_overlap(self, subject: Names, counters: list[str]) -> None:
+        """Facts include the proposed call, so a tool that feeds its own prerequisite would always pass."""
+        for name, is_label in self._classify(subject) if self.tools else ():
+            for tool in self.bearers[name] if is_label else [name]:
+                if self.tools and any(
+                    f"context.run.{s}.calls" in counters for s in self.tools[tool].subjects
+                ):
+                    raise SubjectError(f"a call of '{tool}' counts as its own prerequisite.")
+
     def _classify(self, subject: Names) -> list[tuple[str, bool]]:
         names = [subject] if isinstance(subject, str) else subject
         if self.tools is not None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 from msgspec import Meta
 
-from runlatch.config.expressions import checked_logic
+from runlatch.config.expressions import checked_condition
 from runlatch.config.policies import Evidence, Mode, Name, PolicyRule, Then, When
 from runlatch.config.subjects import Logic, Registry, SubjectError
 from runlatch.core.errors import ConfigError
@@ -61,7 +61,7 @@ class Template(Spec, frozen=True, kw_only=True, tag_field="template"):
         raise NotImplementedError
 
     def expand(self, registry: Registry) -> PolicyRule:
-        condition = checked_logic(self.condition(registry))
+        condition = checked_condition(self.condition(registry))
         return PolicyRule(
             rule_id=self.id or f"run-tool-chain-{self.ID}",
             name=self.TITLE,
@@ -182,7 +182,9 @@ class RequiredBefore(Template, frozen=True, kw_only=True, tag="required_before")
     decision: Decision = "block"
 
     def condition(self, registry: Registry) -> Logic:
-        lacking: list[Logic] = [{"<": [{"var": path}, 1]} for path in registry.counters(self.requires)]
+        counters = registry.counters(self.requires)
+        registry.refuse_overlap(self.tool, counters)
+        lacking: list[Logic] = [{"<": [{"var": path}, 1]} for path in counters]
         return {"and": [_joined("or", registry.is_called(self.tool)), _joined("or", lacking)]}
 
     def explanation(self) -> str:
