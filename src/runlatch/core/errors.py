@@ -35,9 +35,9 @@ class Unavailable(RunlatchError):
     """The store, the server or a key failed, so nothing was admitted."""
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], *, listing: bool = True) -> str:
     """A sentence to append to a message about a misspelt name."""
     names = sorted(known)
     if nearest := get_close_matches(name, names, n=1, cutoff=0.5):
         return f" Did you mean '{nearest[0]}'?"
-    return f" Known: {', '.join(names[:12])}." if names else ""
+    return f" Known: {', '.join(names[:12])}." if names and listing else ""

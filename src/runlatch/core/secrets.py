@@ -1,0 +1,43 @@
+"""Recognises secrets, so that a reviewer's screen and the ledger do not hold them."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+MASK = "••••••"
+
+_SECRET_NAME = re.compile(
+    r"(?i)(pass(word|wd|phrase)|secret|(api|access|private|secret)[_-]?key|authorization|cookie|cvv|cvc"
+    r"|(^|access|auth|refresh|bearer|session|api|id)[_-]?token)$"
+)
+# Every alternative starts at a word's edge or a fixed prefix, so the search stays linear.
+_SECRET_TEXT = re.compile(
+    r"(?<![\w-])(?:eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
+    r"|(?:Bearer|Basic) (?=[a-zA-Z._~+/-]*[0-9=])[\w.~+/=-]{16,}"
+    r"|(?:sk|rk)[-_][\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}"
+    r"|xox[abprs]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|hvs\.[\w-]{20,})"
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s]*"
+    r"|(?<=://)[^/\s:@]{1,128}:[^/\s@]{1,256}(?=@)"
+)
+
+
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name[-40:]) is not None
+
+
+def holds_secret(text: str) -> bool:
+    return _SECRET_TEXT.search(text) is not None
+
+
+def masked(value: Any, declared: Collection[str] = (), visible: Collection[str] = ()) -> Any:
+    """The value without its secrets. What is `visible` is what the reviewer must judge."""
+    if type(value) is dict:
+        return {
+            name: MASK
+            if name in declared or (name not in visible and is_secret_name(name))
+            else (item if name in visible else masked(item, declared))
+            for name, item in value.items()
+        }
+    if type(value) is list:
+        return [masked(item, declared) for item in value]
+    return _SECRET_TEXT.sub(MASK, value) if type(value) is str else value

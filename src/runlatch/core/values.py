@@ -1,0 +1,134 @@
+"""Turns what programs pass into plain values, and those into bytes and keyed digests."""
+
+import decimal
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from hashlib import blake2b, sha256
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+Number = int | Decimal
+
+MAX_DEPTH = 64
+MAX_DIGITS = 30  # on each side of the point, so that sums in EXACT never round
+EXACT = decimal.Context(prec=100)  # ours, because the thread's context belongs to the user
+NUMBER_TYPES = (int, Decimal)
+
+is_identifier = re.compile(r"[\w+][\w.:@/+=#-]{0,127}").fullmatch
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+canonical = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+
+
+class Unreadable(Exception):
+    """A value cannot be reduced to plain data. The text names its type, never its content."""
+
+
+def decoder(kind: type[T]) -> msgspec.json.Decoder[T]:
+    """Reads what `encode` wrote, with no loss in the numbers."""
+    return msgspec.json.Decoder(kind, float_hook=Decimal)
+
+
+def exact(number: float | Decimal) -> Number:
+    """One spelling for each number, so that 45, 45.0 and Decimal("45.00") are the same."""
+    value = Decimal(float.__repr__(number)) if isinstance(number, float) else number
+    if not value.is_finite() or abs(value.adjusted()) > MAX_DIGITS or len(str(value)) > EXACT.prec:
+        return value
+    whole = int(value)
+    return whole if whole == value else value.normalize(EXACT)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """The value as dicts, lists, text, exact numbers, booleans and None."""
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return value
+    if kind is float or kind is Decimal:
+        return exact(value)
+    if depth > MAX_DEPTH:
+        raise Unreadable(f"it is nested more than {MAX_DEPTH} deep")
+    if kind is dict:
+        result = {_key(name): plain(item, depth + 1) for name, item in value.items()}
+        if len(result) != len(value):
+            raise Unreadable("two of its keys are the same as text")
+        return result
+    if kind is list or kind is tuple:
+        return [plain(item, depth + 1) for item in value]
+    try:
+        built = msgspec.to_builtins(value, builtin_types=(Decimal,), order="deterministic", enc_hook=unwrap)
+    except (TypeError, RecursionError):
+        raise Unreadable(f"a {kind.__name__} is not plain data") from None
+    return plain(built, depth + 1)
+
+
+def _key(name: Any) -> str:
+    return name if type(name) is str else str(plain(name))
+
+
+def unwrap(value: Any) -> Any:
+    """The data in the common types that msgspec does not know."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if hasattr(value, "__fspath__"):
+        return value.__fspath__()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    for kind in (int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    raise TypeError(type(value).__name__)
+
+
+def _described(value: Any) -> Any:
+    try:
+        return unwrap(value)
+    except TypeError:
+        return str(value)
+
+
+_encode_content = msgspec.json.Encoder(decimal_format="number", enc_hook=_described).encode
+
+
+def content_bytes(content: Any) -> bytes:
+    """A result or an output as JSON. What has no data form counts as the text that a model would see."""
+    try:
+        return _encode_content(content)
+    except (TypeError, ValueError):
+        return _encode_content(repr(content))
+
+
+def dig(value: Any, steps: tuple[str, ...]) -> Any:
+    """The value at a path, or None."""
+    for step in steps:
+        if type(value) is dict:
+            value = value.get(step)
+        elif type(value) is list and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return value
+
+
+def texts(value: Any) -> list[str]:
+    """Every text and number inside a value."""
+    if type(value) is dict:
+        value = list(value.values())
+    if type(value) is list:
+        return [text for item in value for text in texts(item)]
+    return [] if value is None else [value if type(value) is str else canonical(value).decode()]
+
+
+def keyed(key: bytes, data: bytes) -> str:
+    """A digest that nobody without the key can test a guess against."""
+    return blake2b(data, key=key, digest_size=16).hexdigest()
+
+
+def content_hash(value: Any) -> str:
+    return sha256(canonical(value)).hexdigest()

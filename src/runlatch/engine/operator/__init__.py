@@ -1,0 +1,1 @@
+"""What operators may ask and do. Each module holds its messages, their replies and their handlers."""

@@ -1,0 +1,30 @@
+"""Every operator's message, with its handler. The HTTP API and the remote client are built from this."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+from runlatch.engine.operator import containment, incidents, operations, reviews, sweep, trail
+
+QUERIES: dict[type, Callable[..., Any]] = {
+    trail.ListRuns: trail.list_runs,
+    trail.ShowRun: trail.show_run,
+    reviews.ListRequests: reviews.list_requests,
+    reviews.ShowRequest: reviews.show_request,
+    containment.ListSuspensions: containment.list_suspensions,
+    incidents.ListIncidents: incidents.list_incidents,
+    operations.ListUnsettled: operations.list_unsettled,
+}
+
+ACTS: dict[type, Callable[..., Any]] = {
+    reviews.Answer: reviews.answer,
+    containment.Kill: containment.kill,
+    containment.Revive: containment.revive,
+    incidents.Handle: incidents.handle,
+    operations.Reconcile: operations.reconcile,
+    sweep.Sweep: sweep.sweep,
+}
+
+
+def reply_type(message: type) -> Any:
+    """The `T` of a `Query[T]` or an `Act[T]`."""
+    return get_args(message.__orig_bases__[0])[0]  # type: ignore[attr-defined]

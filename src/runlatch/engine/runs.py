@@ -1,0 +1,147 @@
+"""Keeps runs' states decoded, and brings one up to the chain head that was read under the lock."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import msgspec
+
+from runlatch.core.errors import Unavailable
+from runlatch.core.provenance import Memory, Source
+from runlatch.core.records import Link, link_hash
+from runlatch.core.series import Series
+from runlatch.core.state import RunState, apply, new_state
+from runlatch.core.values import decoder
+from runlatch.store.base import Transaction
+from runlatch.store.schema import SEQ_BITS, record_id
+
+CACHED_RUNS = 1024
+SNAPSHOT_EVERY = 256
+
+Marks = list[tuple[Source, bytes]]
+
+read_link = decoder(Link).decode
+pack_marks = msgspec.msgpack.Encoder().encode
+_unpack_marks = msgspec.msgpack.Decoder(Marks).decode
+_read_state = decoder(RunState).decode
+
+_SNAPSHOT = "SELECT body FROM snapshots WHERE run_key = ? AND seq > ?"
+_RECORDS = "SELECT body FROM records WHERE id > ? AND id <= ? ORDER BY id"
+_MARKS = "SELECT marks FROM records WHERE id > ? AND id <= ? AND marks IS NOT NULL ORDER BY id"
+
+
+class CachedRun:
+    """Used only under `lock`, which the store's locks nest inside."""
+
+    __slots__ = ("_memory", "_sequences", "key", "lock", "remembered", "state")
+
+    def __init__(self, run: str, sequences: Sequence[Series]) -> None:
+        self.lock = threading.Lock()
+        self._sequences = sequences
+        self._start(run)
+
+    def _start(self, run: str) -> None:
+        self.key = 0
+        self.state = new_state(run, self._sequences)
+        self._memory = Memory()
+        self.remembered = 0  # the records whose marks are in the memory
+
+    def forget(self) -> None:
+        self._start(self.state.run)
+
+    def catch_up(self, transaction: Transaction, key: int, seq: int, head: str) -> None:
+        if key == self.key and head == self.state.head:
+            return
+        if key != self.key or seq <= self.state.seq:  # pruned, or restored from a backup
+            self.forget()
+        self.key = key
+        if not key:
+            return
+        try:
+            self._fold(transaction, seq)
+            if self.state.head != head:
+                self.forget()
+                self.key = key
+                self._fold(transaction, seq)
+        except msgspec.DecodeError:
+            self.forget()
+        if self.state.head != head:
+            self.forget()
+            raise Unavailable(f"The records of run {self.state.run} are damaged. Run `runlatch store check`.")
+
+    def _fold(self, transaction: Transaction, seq: int) -> None:
+        base = self.key << SEQ_BITS
+        start = max(self.state.seq, seq - seq % SNAPSHOT_EVERY)
+        snapshots, rows = transaction.read(
+            (_SNAPSHOT, (self.key, self.state.seq)), (_RECORDS, (base + start, base + seq))
+        )
+        if snapshots:
+            state = _read_state(snapshots[0][0])
+            if state.seq <= seq and state.sequences.keys() >= self.state.sequences.keys():
+                self.state = state
+        if self.state.seq != start:  # the snapshot lacks a sequence that is new in the configuration
+            [rows] = transaction.read((_RECORDS, (base + self.state.seq, base + seq)))
+        for (body,) in rows:
+            link = read_link(body)
+            if link.prev != self.state.head:
+                return
+            apply(self.state, link, link_hash(body))
+
+    def remember(self, marks: Marks | None) -> None:
+        """Follows the record just applied, if the memory has all those before it."""
+        if self.remembered == self.state.seq - 1:
+            self.remembered += 1
+            for source, packed in marks or ():
+                self._memory.add(source, packed)
+
+    def memory(self, transaction: Transaction, stored: int) -> Memory:
+        """The run's provenance, which is read only when a call needs it."""
+        if self.remembered < stored:
+            bounds = (record_id(self.key, self.remembered), record_id(self.key, stored))
+            for (blob,) in transaction.read((_MARKS, bounds))[0]:
+                for source, packed in _unpack_marks(blob):
+                    self._memory.add(source, packed)
+            self.remembered = stored
+        return self._memory
+
+
+class RunCache:
+    """The most recently used runs."""
+
+    def __init__(self, sequences: Sequence[Series]) -> None:
+        self._sequences = sequences
+        self.clear()
+        _CACHES.add(self)
+
+    def clear(self) -> None:
+        self._runs: OrderedDict[str, CachedRun] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, run: str) -> CachedRun:
+        with self._lock:
+            if (cached := self._runs.get(run)) is not None:
+                self._runs.move_to_end(run)
+                return cached
+            cached = self._runs[run] = CachedRun(run, self._sequences)
+            if len(self._runs) > CACHED_RUNS:
+                self._runs.popitem(last=False)
+            return cached
+
+    def drop(self, run: str) -> None:
+        with self._lock:
+            self._runs.pop(run, None)
+
+
+_CACHES: "weakref.WeakSet[RunCache]" = weakref.WeakSet()
+
+
+def _clear_in_child() -> None:
+    """A fork copies the locks and half-made changes of threads that it does not copy."""
+    for cache in _CACHES:
+        cache.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_clear_in_child)

@@ -1,0 +1,272 @@
+"""One step: lock, read, ask the core, write. Everything that changes a run goes through here."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec import Struct
+
+from runlatch.config.settings import Config
+from runlatch.core.errors import Unavailable
+from runlatch.core.operations import Operation
+from runlatch.core.program import Program
+from runlatch.core.provenance import Memory
+from runlatch.core.records import Call, Link, Record, Started, Suspended, link_hash
+from runlatch.core.series import Series
+from runlatch.core.state import RunState, apply, call_of, movement
+from runlatch.core.values import decoder, encode
+from runlatch.engine.keys import Keys
+from runlatch.engine.projections import project
+from runlatch.engine.runs import SNAPSHOT_EVERY, CachedRun, Marks, RunCache, pack_marks
+from runlatch.engine.series import SELECT_ROW, Catalog, SeriesRow
+from runlatch.store.base import LOCK_TIMEOUT, Lock, Row, Statement, Store, Transaction
+from runlatch.store.schema import MAX_SEQ, SEQ_BITS
+
+T = TypeVar("T")
+
+read_operation = decoder(Operation).decode
+read_suspension = decoder(Suspended).decode
+
+# The suspensions are read here, in each decision's own transaction, and are never cached.
+_HEAD = (
+    "SELECT t.epoch, coalesce(r.key, 0), coalesce(r.seq, 0), coalesce(r.head, ''), r.unsealed,"
+    " CASE WHEN EXISTS (SELECT 1 FROM suspensions s WHERE s.tenant = t.name) THEN"
+    " (SELECT s.body FROM suspensions s WHERE s.tenant = t.name AND s.name IN"
+    " ('tenant:', 'run:' || ?, 'agent:' || coalesce(r.agent, ?), 'tool:' || ?) ORDER BY s.at LIMIT 1) END"
+    " FROM tenants t LEFT JOIN runs r ON r.tenant = t.name AND r.id = ? WHERE t.name = ?"
+)
+_OPERATION = "SELECT body FROM operations WHERE tenant = ? AND id = ?"
+_TWINS = "SELECT body FROM operations WHERE tenant = ? AND twin = ?"
+_ATTEMPT = "SELECT reply FROM attempts WHERE tenant = ? AND id = ?"
+_START_RUN = (
+    "INSERT INTO runs (tenant, id, agent, principal, started_at, updated_at)"
+    " VALUES (?, ?, ?, ?, ?, ?) RETURNING key"
+)
+_INSERT_RECORD = "INSERT INTO records (id, at, kind, tool, body, marks) VALUES (?, ?, ?, ?, ?, ?)"
+_UPDATE_RUN = (
+    "UPDATE runs SET seq = ?, head = ?, status = ?, calls = ?, stops = ?, flights = ?, updated_at = ?"
+    " WHERE key = ?"
+)
+_SNAPSHOT = (
+    "INSERT INTO snapshots (run_key, seq, body) VALUES (?, ?, ?)"
+    " ON CONFLICT (run_key) DO UPDATE SET seq = excluded.seq, body = excluded.body"
+)
+_SAVE_OPERATION = (
+    "INSERT INTO operations (tenant, id, run, status, twin, read_back_by, changed_at, body)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, id) DO UPDATE SET run = excluded.run,"
+    " status = excluded.status, twin = excluded.twin, read_back_by = excluded.read_back_by,"
+    " changed_at = excluded.changed_at, body = excluded.body"
+)
+
+
+class Needs(Struct, gc=False):
+    """What a step must lock and read, beside its run."""
+
+    tool: str = ""
+    digest: str = ""  # locks the calls with this digest
+    twins: bool = False  # and reads their operations
+    operation: str = ""
+    rows: dict[str, Series] | None = None
+    exclusive: bool = False  # holds the whole tenant still
+
+
+NOTHING = Needs()
+
+
+class Step:
+    """A transaction on one run. Nothing reaches the store until the work has returned."""
+
+    __slots__ = (
+        "_cached",
+        "_rows",
+        "_stored",
+        "durable",
+        "now",
+        "operation",
+        "replayable",
+        "state",
+        "suspension",
+        "tenant",
+        "transaction",
+        "twins",
+        "writes",
+    )
+
+    def __init__(self, tenant: "Tenant", cached: CachedRun, transaction: Transaction) -> None:
+        self.tenant, self.transaction, self.now = tenant, transaction, transaction.now
+        self.state, self._cached, self._stored = cached.state, cached, cached.state.seq
+        self.suspension: Suspended | None = None
+        self.operation: Operation | None = None
+        self.twins: list[Operation] = []
+        self._rows: dict[str, SeriesRow] = {}
+        self.writes: list[Statement] = []
+        self.durable = False
+        self.replayable = True
+
+    def take(self, needs: Needs, results: list[list[Row]]) -> None:
+        """Decodes what `Tenant._begin` read for these needs, in the same order."""
+        rest = iter(results)
+        if needs.operation and (rows := next(rest)):
+            self.operation = read_operation(rows[0][0])
+        if needs.twins:
+            self.twins = [read_operation(body) for (body,) in next(rest)]
+        for name, series in (needs.rows or {}).items():
+            rows = next(rest)
+            row = SeriesRow(self.tenant.name, name, series, rows[0][0] if rows else None, self.now)
+            row.roll(self.now, self.transaction.read)
+            self._rows[name] = row
+
+    def start(self, record: Started) -> None:
+        row = (self.tenant.name, self.state.run, record.agent, record.principal, self.now, self.now)
+        [[(self._cached.key,)]] = self.transaction.read((_START_RUN, row))
+        self.append(record)
+
+    def append(self, record: Record, marks: Marks | None = None) -> None:
+        """Chains a record, folds it into the state, and moves everything that follows from it."""
+        state = self.state
+        if state.seq >= MAX_SEQ:
+            raise Unavailable(f"Run {state.run} holds as many records as a run can. Start another.")
+        link = Link(state.run, state.seq + 1, state.head, self.now, record)
+        body, call = encode(link), call_of(state, record)
+        apply(state, link, link_hash(body))
+        self._cached.remember(marks)
+        kind, tool = record.__struct_config__.tag, call.tool if call else None
+        packed = pack_marks(marks) if marks else None
+        self.writes.append((_INSERT_RECORD, (self.record_id, self.now, kind, tool, body, packed)))
+        if self._rows and call is not None and (standing := movement(record, call)):
+            for series in self.tenant.catalog.fed_by(call):
+                self.row(series, call).move(call, standing, self.now)
+        project(self, record, call)
+        if state.seq % SNAPSHOT_EVERY == 0:
+            self.writes.append((_SNAPSHOT, (self._cached.key, state.seq, encode(state))))
+
+    @property
+    def record_id(self) -> int:
+        """The id of the record appended last."""
+        return self._cached.key << SEQ_BITS | self.state.seq
+
+    def row(self, series: Series, call: Call | None) -> SeriesRow:
+        return self._rows[self.tenant.catalog.row_name(series, self.state.agent, self.state.principal, call)]
+
+    def memory(self) -> Memory:
+        """The run's provenance. Ask before appending a record with marks."""
+        return self._cached.memory(self.transaction, self._stored)
+
+    def save(self, operation: Operation) -> None:
+        call, twin = operation.call, operation.call.digest if operation.guards(self.now) else None
+        row = (operation.run, operation.status, twin, operation.read_back_by, operation.changed_at)
+        self.writes.append((_SAVE_OPERATION, (self.tenant.name, call.operation, *row, encode(operation))))
+
+    def commit(self, unsealed: bool) -> None:
+        state, key = self.state, self._cached.key
+        if state.seq != self._stored:
+            row = (
+                state.seq,
+                state.head,
+                state.status,
+                state.calls,
+                state.stops,
+                len(state.flights),
+                self.now,
+                key,
+            )
+            self.writes.append((_UPDATE_RUN, row))
+            if not unsealed:
+                self.writes.append(("UPDATE runs SET unsealed = 1 WHERE key = ?", (key,)))
+        for series_row in self._rows.values():
+            self.writes += series_row.writes(self.now)
+        self.transaction.commit(self.writes, self.durable)
+
+
+class Tenant:
+    """One tenant's configuration on one store."""
+
+    def __init__(self, config: Config, program: Program, store: Store, keys: Keys) -> None:
+        self.config, self.program, self.store, self.keys = config, program, store, keys
+        self.name = program.rulebook.tenant
+        self.lock = f"tenant:{self.name}"
+        self.runs = RunCache(program.run_sequences)
+        self.catalog = Catalog(-1, [(series.name(), encode(series)) for series in program.shared_series])
+
+    def step(
+        self,
+        run: str,
+        work: Callable[[Step], T],
+        plan: Callable[[RunState], Needs] = lambda _: NOTHING,
+        *,
+        agent: str = "",
+        attempt: str = "",
+        reply: Callable[[bytes], T] | None = None,
+    ) -> T:
+        """Does `work` in one transaction. `plan` says what it needs, from the best state known so far.
+
+        Where the state under the lock changes the plan, the step starts again with the right locks.
+        """
+        cached = self.runs.get(run)
+        if not cached.lock.acquire(timeout=LOCK_TIMEOUT):
+            raise Unavailable(f"The store cannot be used: run {run} is locked.")
+        try:
+            while True:
+                catalog, needs = self.catalog, plan(cached.state)
+                transaction = self._begin(run, agent, needs, attempt)
+                try:
+                    [(epoch, key, seq, head, unsealed, suspension)], *results = transaction.results
+                    if attempt and (replies := results.pop()) and reply is not None:
+                        result, durable = reply(replies[0][0]), True
+                        break
+                    if epoch != catalog.epoch:
+                        self.catalog = Catalog.load(transaction, self.name)
+                    if head != cached.state.head or key != cached.key or self.catalog is not catalog:
+                        cached.catch_up(transaction, key, seq, head)
+                        if plan(cached.state) != needs:
+                            continue
+                    step = Step(self, cached, transaction)
+                    if suspension is not None:
+                        step.suspension = read_suspension(suspension)
+                    if results:
+                        step.take(needs, results)
+                    result = work(step)
+                    if attempt and step.writes and step.replayable:
+                        row = (self.name, f"{run}\n{attempt}", step.now, encode(result))
+                        step.writes.append(("INSERT INTO attempts VALUES (?, ?, ?, ?)", row))
+                    step.commit(unsealed != 0)
+                    durable = step.durable
+                    break
+                except BaseException:
+                    cached.forget()  # it may hold records that were never committed
+                    raise
+                finally:
+                    transaction.rollback()
+        finally:
+            cached.lock.release()
+        if durable:
+            self.store.flush()
+        return result
+
+    def _begin(self, run: str, agent: str, needs: Needs, attempt: str) -> Transaction:
+        """Locks in one order everywhere: the tenant, the run, the call, the operation, the series."""
+        name = self.name
+        locks: list[Lock] = [(self.lock, needs.exclusive), (f"run:{name}:{run}", True)]
+        reads: list[Statement] = [(_HEAD, (run, agent, needs.tool, run, name))]
+        if needs.digest:
+            locks.append((f"call:{needs.digest}", True))
+        if needs.operation:
+            locks.append((f"operation:{name}:{needs.operation}", True))
+            reads.append((_OPERATION, (name, needs.operation)))
+        if needs.twins:
+            reads.append((_TWINS, (name, needs.digest)))
+        if needs.rows:
+            locks += [(f"series:{name}:{row}", True) for row in sorted(needs.rows)]
+            reads += [(SELECT_ROW, (name, row)) for row in needs.rows]
+        if attempt:
+            reads.append((_ATTEMPT, (name, f"{run}\n{attempt}")))
+        return self.store.begin(locks, reads)
+
+    def rows_for(
+        self, agent: str, principal: str | None, call: Call | None, read: list[Series]
+    ) -> dict[str, Series] | None:
+        """The series rows that a call feeds, and those that its rules read."""
+        catalog = self.catalog
+        if not catalog.names:
+            return None
+        fed = catalog.fed_by(call) if call is not None else []
+        return {catalog.row_name(series, agent, principal, call): series for series in (*fed, *read)}
