@@ -1,0 +1,153 @@
+"""What the operator's commands share: their engine, who acts, and how they print."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from runlatch.cli.options import config_path
+from runlatch.core.errors import InputError
+from runlatch.core.text import moment, printable
+
+if TYPE_CHECKING:
+    from runlatch.core.records import Actor
+    from runlatch.engine.protocol import Engine
+
+_COLOURS = {"good": "green", "note": "cyan", "hold": "yellow", "stop": "red"}
+_TIMES = ("at", "deadline", "since", "until", "idempotent_until", "read_back_by")
+_NARROWEST_TEXT = 24
+
+
+class Styled(NamedTuple):
+    """Text with a tone: good, note, hold, stop, bold or dim."""
+
+    text: str
+    tone: str = ""
+
+    def __str__(self) -> str:
+        text, tone = printable(self.text), self.tone
+        if not tone or not text:
+            return text
+        return click.style(text, fg=_COLOURS.get(tone), bold=tone == "bold" or None, dim=tone == "dim" or None)
+
+
+Cell = Styled | str | int | None
+
+
+def get_engine() -> "Engine":
+    """The engine for `--config`, closed when the command ends. Use only its `act` and `query`."""
+    from runlatch.config.load import load_config
+    from runlatch.sdk.guard import open_engine
+
+    engine = open_engine(load_config(config_path()))
+    click.get_current_context().call_on_close(engine.close)
+    return engine
+
+
+def get_actor(name: str | None) -> "Actor":
+    """Who `--as` names, or else the login name. A server takes the actor from the token."""
+    import getpass
+
+    from runlatch.core.records import Actor
+
+    try:
+        return Actor(name=getpass.getuser() if name is None else name.strip())
+    except (KeyError, OSError):
+        raise InputError("This account has no login name. Say who you are with --as NAME.") from None
+
+
+def swept_engine() -> "Engine":
+    """The engine, once what the passing of time does is recorded. For commands that list."""
+    from runlatch.core.records import Actor
+    from runlatch.engine.operator.sweep import Sweep
+
+    engine = get_engine()
+    engine.act(Sweep(), Actor(name="runlatch"))
+    return engine
+
+
+def as_data(value: Any) -> Any:
+    """Structs as camelCase dicts with every field, and their times as RFC 3339."""
+    if isinstance(value, list | tuple):
+        return [as_data(item) for item in value]
+    if isinstance(value, dict):
+        return {key: as_data(item) for key, item in value.items()}
+    if not hasattr(value, "__struct_fields__"):
+        return value
+    config = value.__struct_config__
+    data = {} if config.tag is None else {config.tag_field: config.tag}
+    for field in value.__struct_fields__:
+        item = getattr(value, field)
+        if type(item) is int and (field in _TIMES or field.endswith("_at")):
+            item = moment(item).isoformat(timespec="milliseconds").replace("+00:00", "Z") if item else None
+        first, *rest = field.split("_")
+        data[first + "".join(map(str.capitalize, rest))] = as_data(item)
+    return data
+
+
+def print_json(rows: Iterable[Any]) -> None:
+    """One line for each struct or dict, with exact numbers."""
+    from runlatch.core.values import encode
+
+    for row in rows:
+        line = encode(as_data(row)).decode()
+        click.echo(line if line.isprintable() else "".join(map(_escaped, line)))
+
+
+def _escaped(character: str) -> str:
+    import json
+
+    return character if character.isprintable() else json.dumps(character)[1:-1]
+
+
+def _styled(cell: Cell) -> Styled:
+    if isinstance(cell, Styled):
+        return cell
+    return Styled("-" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell)
+
+
+def say(*parts: Cell, err: bool = False) -> None:
+    """Prints one line. Control characters in it are escaped, and nothing is read as markup."""
+    click.echo("".join(str(_styled(part)) for part in parts), err=err)
+
+
+def wrapped(text: str, indent: int = 0) -> list[str]:
+    """Lines that fit a terminal beside an indent. No word is broken, and nothing is wrapped in a pipe."""
+    text = printable(text)
+    if not sys.stdout.isatty():
+        return [text]
+    width = max(shutil.get_terminal_size().columns - indent, _NARROWEST_TEXT)
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) or [""]
+
+
+def paragraph(text: str, indent: int = 0, tone: str = "") -> None:
+    for line in wrapped(text, indent):
+        say(" " * indent, Styled(line, tone))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], indent: int = 0) -> None:
+    """Aligned columns, numbers to the right. Only the last column wraps, between words. Headings may be ()."""
+    from rich.cells import cell_len
+
+    given = list(rows)
+    table = [[Styled(heading.upper(), "dim") for heading in headings]] if headings else []
+    table += [[_styled(cell) for cell in row] for row in given]
+    widths = [max(cell_len(printable(cell.text)) for cell in column) for column in zip(*table, strict=True)]
+    numeric = {index for row in given for index, cell in enumerate(row) if isinstance(cell, int)}
+    last = len(widths) - 1
+    margin = indent + sum(widths[:last]) + 2 * last
+    for row in table:
+        line = " " * indent
+        for index, cell in enumerate(row):
+            gap = " " * (widths[index] - cell_len(printable(cell.text)))
+            if index in numeric:
+                line += f"{gap}{cell}  "
+            elif index < last:
+                line += f"{cell}{gap}  "
+            else:
+                parts = (str(Styled(part, cell.tone)) for part in wrapped(cell.text, margin))
+                line += f"\n{' ' * margin}".join(parts)
+        click.echo(line.rstrip())
