@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from runlatch.core.errors import RunlatchError as RunlatchError
     from runlatch.core.errors import Unavailable as Unavailable
     from runlatch.core.ledger import Credential as Credential
+    from runlatch.sdk import credentials as credentials
     from runlatch.sdk.guard import Guard as Guard
     from runlatch.sdk.refusals import AlreadyDone as AlreadyDone
     from runlatch.sdk.refusals import ApprovalRequired as ApprovalRequired
@@ -42,9 +43,11 @@ _EXPORTS = {
 }
 
 if not TYPE_CHECKING:
-    __all__ = list(_EXPORTS)
+    __all__ = [*_EXPORTS, "credentials"]
 
     def __getattr__(name: str) -> Any:
+        if name == "credentials":
+            return import_module("runlatch.sdk.credentials")
         if name not in _EXPORTS:
             raise AttributeError(f"module 'runlatch' has no attribute {name!r}")
         return getattr(import_module(f"runlatch.{_EXPORTS[name]}"), name)
