@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from runlatch.config.templates import build_dangerous_tool_chain_rules as build_dangerous_tool_chain_rules
     from runlatch.core.errors import ConfigError as ConfigError
+    from runlatch.core.errors import InputError as InputError
     from runlatch.core.errors import RunlatchError as RunlatchError
     from runlatch.core.errors import Unavailable as Unavailable
     from runlatch.core.ledger import Credential as Credential
@@ -38,6 +39,7 @@ _EXPORTS = {
     "Credential": "core.ledger",
     "RunlatchError": "core.errors",
     "ConfigError": "core.errors",
+    "InputError": "core.errors",
     "Unavailable": "core.errors",
     "build_dangerous_tool_chain_rules": "config.templates",
 }

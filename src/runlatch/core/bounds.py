@@ -56,7 +56,7 @@ def entries_of(value: Any) -> list[tuple[Any, bool]]:
 def ends(value: Any) -> tuple[Number, Number]:
     """The least and the most that a number can be."""
     kind = type(value)
-    if kind is int or (kind in NUMBER_TYPES and value.is_finite()):
+    if kind in NUMBER_TYPES:
         return value, value
     if kind is Span:
         return value.low, value.high

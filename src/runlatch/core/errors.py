@@ -38,6 +38,6 @@ class Unavailable(RunlatchError):
 def suggestion(name: str, known: Iterable[str], *, listing: bool = True) -> str:
     """A sentence to append to a message about a misspelt name."""
     names = sorted(known)
-    if nearest := get_close_matches(name, names, n=1, cutoff=0.5):
+    if nearest := get_close_matches(name, names, n=1, cutoff=0.6):
         return f" Did you mean '{nearest[0]}'?"
     return f" Known: {', '.join(names[:12])}." if names and listing else ""

@@ -155,8 +155,7 @@ def _applied(name: str, nodes: list[Node]) -> Node:
 
     def ordered(data: Any, item: Any) -> Any:
         left, right = first(data, item), second(data, item)
-        # Nearly every comparison is of a finite count or sum with a whole number.
-        if type(right) is int and type(left) in NUMBER_TYPES and (type(left) is int or left.is_finite()):
+        if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:  # nearly always
             return compare(left, right)
         return function(left, right)
 

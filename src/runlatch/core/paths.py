@@ -85,7 +85,14 @@ class Paths:
         for name in steps:
             if (tool := self._tools.get(name)) is not None and tool.key is None:
                 return f" Give {name} facts, such as `metadata: {{run_fact_key: {name}}}`."
-        return suggestion(path, [*self._known, "context.input", "context.output"])
+        # Comparing with every path is slow, so keep those that share the most leading steps.
+        nearby = [*self._known, "context.input", "context.output"]
+        for count in range(1, len(steps)):
+            start = ".".join(steps[:count]) + "."
+            if not (nearer := [known for known in nearby if known.startswith(start)]):
+                break
+            nearby = nearer
+        return suggestion(path, nearby)
 
     def _check_argument(self, steps: tuple[str, ...]) -> None:
         name = steps[0]

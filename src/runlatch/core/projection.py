@@ -56,10 +56,8 @@ def _number(tool: Declared, name: str, value: Any) -> Decimal:
             raise Invalid(f"'{name}' must be written as digits with an optional decimal point")
         value = exact(Decimal(value))
     if type(value) not in NUMBER_TYPES:
-        raise Invalid(f"'{name}' must be a number, and it is {'absent' if value is None else 'not one'}")
+        raise Invalid(f"'{name}' must be a finite number{', and it is absent' if value is None else ''}")
     number = Decimal(value)
-    if not number.is_finite():
-        raise Invalid(f"'{name}' must be a finite number")
     if number.copy_abs() >= _WHOLE_LIMIT or (
         type(value) is not int and int(number.as_tuple().exponent) < -MAX_DIGITS
     ):

@@ -16,6 +16,7 @@ MAX_DEPTH = 64
 MAX_DIGITS = 30  # on each side of the point, so that sums in EXACT never round
 EXACT = decimal.Context(prec=100)  # ours, because the thread's context belongs to the user
 NUMBER_TYPES = (int, Decimal)
+NOT_FINITE = "not a finite number"  # JSON has no NaN, and null would make it look absent
 
 is_identifier = re.compile(r"[\w+][\w.:@/+=#-]{0,127}").fullmatch
 
@@ -32,10 +33,9 @@ def decoder(kind: type[T]) -> msgspec.json.Decoder[T]:
     return msgspec.json.Decoder(kind, float_hook=Decimal)
 
 
-def exact(number: float | Decimal) -> Number:
-    """One spelling for each number, so that 45, 45.0 and Decimal("45.00") are the same."""
-    value = Decimal(float.__repr__(number)) if isinstance(number, float) else number
-    if not value.is_finite() or abs(value.adjusted()) > MAX_DIGITS or len(str(value)) > EXACT.prec:
+def exact(value: Decimal) -> Number:
+    """One spelling for each finite number, so that 45, 45.0 and 45.00 are the same."""
+    if abs(value.adjusted()) > MAX_DIGITS or len(str(value)) > EXACT.prec:
         return value
     whole = int(value)
     return whole if whole == value else value.normalize(EXACT)
@@ -47,7 +47,8 @@ def plain(value: Any, depth: int = 0) -> Any:
     if kind is str or kind is int or kind is bool or value is None:
         return value
     if kind is float or kind is Decimal:
-        return exact(value)
+        number = Decimal(repr(value)) if kind is float else value
+        return exact(number) if number.is_finite() else {NOT_FINITE: str(number)}
     if depth > MAX_DEPTH:
         raise Unreadable(f"it is nested more than {MAX_DEPTH} deep")
     if kind is dict:
@@ -62,6 +63,15 @@ def plain(value: Any, depth: int = 0) -> Any:
     except (TypeError, RecursionError):
         raise Unreadable(f"a {kind.__name__} is not plain data") from None
     return plain(built, depth + 1)
+
+
+def native(value: Any) -> Any:
+    """Plain data as programs expect it: with a float for each fraction that a float can spell."""
+    if type(value) is dict:
+        return {name: native(item) for name, item in value.items()}
+    if type(value) is list:
+        return [native(item) for item in value]
+    return float(value) if type(value) is Decimal and Decimal(repr(float(value))) == value else value
 
 
 def _key(name: Any) -> str:

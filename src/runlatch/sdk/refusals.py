@@ -5,6 +5,7 @@ from typing import Any
 
 from runlatch.core.errors import RunlatchError, Unavailable
 from runlatch.core.text import describe_facts
+from runlatch.core.values import native
 from runlatch.engine.gates import refusal
 from runlatch.engine.protocol import Verdict
 
@@ -95,7 +96,7 @@ class AlreadyDone(Refused):
 
     @property
     def receipt(self) -> dict[str, Any]:
-        return self.verdict.receipt
+        return dict(native(self.verdict.receipt))
 
     def _advice(self) -> str:
         receipt = f" Its receipt: {describe_facts(self.receipt)}." if self.receipt else ""

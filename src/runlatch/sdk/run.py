@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from runlatch.core.errors import Unavailable
 from runlatch.core.operations import Report
+from runlatch.core.values import native
 from runlatch.engine.protocol import Admit, Check, Engine, Open, Read, RunRef, Verdict
 from runlatch.sdk.drivers import Steps, adrive, drive
 from runlatch.sdk.refusals import refused
@@ -158,7 +159,7 @@ class Run:
         await adrive(self._check("policy_gate", name))
 
     def facts(self) -> dict[str, Any]:
-        """`context.run`, of the completed calls. A number with a fraction is a `Decimal`."""
+        """`context.run`, of the completed calls."""
         return drive(self._facts())
 
     async def afacts(self) -> dict[str, Any]:
@@ -232,7 +233,7 @@ class Run:
 
     def _facts(self) -> Steps[dict[str, Any]]:
         reading = yield "engine", self._engine.read, Read(run=self.reference)
-        return dict(reading.facts)
+        return dict(native(reading.facts))
 
 
 def _by_name(function: Callable[..., Any]) -> Callable[[dict[str, Any]], Invocation]:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from runlatch.core.errors import Unavailable
 from runlatch.core.ledger import Credential
 from runlatch.core.operations import FOUND, Report
+from runlatch.core.values import native
 from runlatch.engine.gates import refusal
 from runlatch.engine.protocol import Admit, Engine, Read, RunRef, Settle, Verdict
 from runlatch.sdk.drivers import CallerLeft, Effect, NotStarted, Steps, sleep
@@ -147,7 +148,7 @@ class Caller:
             message.step,
             verdict.wants_arguments,
             verdict.released,
-            verdict.result,
+            native(verdict.result),
         )
 
     def _look_up(
