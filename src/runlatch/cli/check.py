@@ -1,6 +1,5 @@
 """`runlatch check`: validates a configuration and says what it enforces."""
 
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from runlatch.cli.options import config_option, config_path, json_option
+from runlatch.cli.output import Styled, paragraph, print_json, print_table, say
 from runlatch.core.errors import ConfigError
 from runlatch.core.text import printable
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-_COLOURS = {"allow": "green", "warn": "cyan", "require_approval": "yellow", "block": "red"}
+_TONES = {"allow": "good", "warn": "note", "require_approval": "hold", "block": "stop"}
 _MOST_NAMES = 8
 
 
@@ -47,16 +47,17 @@ def check(as_json: bool, against: Path | None, command: tuple[str, ...]) -> None
     except ConfigError as error:
         if not as_json:
             raise
-        for fault in error.faults:
-            click.echo(json.dumps({"kind": "fault", "message": fault}))
+        print_json({"kind": "fault", "message": fault} for fault in error.faults)
         sys.exit(2)
 
     drift = _drift(config.rulebook, against, command)
     rows = [*_rules(config.rulebook), *_tools(config.rulebook)]
     rows += [{"kind": "note", "message": note} for note in _notes(config)]
     rows += [{"kind": "drift", "message": message} for message in drift]
-    for line in map(json.dumps, rows) if as_json else _screen(config, rows, bool(against or command)):
-        click.echo(line)
+    if as_json:
+        print_json(rows)
+    else:
+        _show(config, rows, bool(against or command))
     sys.exit(1 if drift else 0)
 
 
@@ -133,7 +134,9 @@ def _label_notes(rulebook: "Rulebook") -> Iterator[str]:
             yield f"No rule reads the label '{label}'. Did you mean '{nearest}'?"
 
 
-def _screen(config: "Config", rows: list[Row], compared: bool) -> Iterator[str]:
+def _show(config: "Config", rows: list[Row], compared: bool) -> None:
+    from runlatch.sdk.describe import counted
+
     rulebook = config.rulebook
     rules, tools, notes, drift = (
         [r for r in rows if r["kind"] == k] for k in ("rule", "tool", "note", "drift")
@@ -144,45 +147,37 @@ def _screen(config: "Config", rows: list[Row], compared: bool) -> Iterator[str]:
         if policy.default_decision != "allow":
             traits.append(f"{policy.default_decision} where no rule matches")
         title = f"Rules of {policy.id}" if policy.status == "file" else f"Policy {policy.id} {policy.version}"
-        yield _heading(f"{title} ({'; '.join(traits)})" if traits else title)
+        say(Styled(title, "bold"), f" ({'; '.join(traits)})" if traits else "")
         for rule in rules:
             if rule["policy"] == policy.id:
-                yield from _rule_lines(rule)
-        yield ""
+                _show_rule(rule)
+        say()
     if bare := [tool for tool in tools if tool["undeclaredBoundaries"]]:
-        yield _heading("Ledger boundaries left undeclared (no `ledger:` block)")
-        width = min(40, max(len(tool["name"]) for tool in bare))
-        for tool in bare:
-            boundaries = ", ".join(tool["undeclaredBoundaries"])
-            yield printable(f"  {tool['name']:{width}}  {tool['effect']:5}  {boundaries}")
-        yield ""
+        say(Styled("Ledger boundaries left undeclared (no `ledger:` block)", "bold"))
+        print_table((), ((t["name"], t["effect"], ", ".join(t["undeclaredBoundaries"])) for t in bare), 2)
+        say()
     for title, entries in (("Notes", notes), ("Drift from the real tools", drift)):
         if entries:
-            yield from (_heading(title), *(f"  {printable(entry['message'])}" for entry in entries), "")
-    counts = f"{_counted(tools, 'tool')}, {_counted(rules, 'rule')}"
+            say(Styled(title, "bold"))
+            for entry in entries:
+                paragraph(entry["message"], 2)
+            say()
     where = f"tenant {rulebook.tenant}, environment {rulebook.environment}"
-    yield printable(f"{config.files[0].name} is valid: {counts}; {where}.")
+    counts = f"{counted(len(tools), 'tool')}, {counted(len(rules), 'rule')}"
+    say(f"{config.files[0].name} is valid: {counts}; {where}.")
     if compared:
-        yield f"{_counted(drift, 'difference')} from the real tools."
+        say(f"{counted(len(drift), 'difference')} from the real tools.")
 
 
-def _rule_lines(rule: Row) -> Iterator[str]:
-    decision = click.style(rule["decision"], fg=_COLOURS[rule["decision"]])
-    group = f" by {printable(rule['approvers'])}" if rule["approvers"] else ""
-    yield f"  {printable(rule['id'])}: {decision}{group}{' (shadow)' if rule['shadow'] else ''}"
+def _show_rule(rule: Row) -> None:
+    group = f" by {rule['approvers']}" if rule["approvers"] else ""
+    decision = Styled(rule["decision"], _TONES[rule["decision"]])
+    say(f"  {rule['id']}: ", decision, group, " (shadow)" if rule["shadow"] else "")
     for gate, tools in rule["gates"].items():
         where = _names(tools) or ("each checkpoint" if gate == "policy_gate" else "")
-        yield printable(f"    {gate:11}  {where}".rstrip())
-
-
-def _heading(text: str) -> str:
-    return click.style(printable(text), bold=True)
+        say(f"    {gate:11}  {where}".rstrip())
 
 
 def _names(names: list[str]) -> str:
     rest = len(names) - _MOST_NAMES
     return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
-
-
-def _counted(items: list[Row], noun: str) -> str:
-    return f"{len(items)} {noun}{'' if len(items) == 1 else 's'}"
