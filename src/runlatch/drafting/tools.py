@@ -15,7 +15,8 @@ SENSITIVE = "sensitive"
 PERSONAL = "personal"
 MAX_DEPTH = 4
 
-_MAIL_HEADERS = ("from", "sender", "reply_to", "to", "recipients", "cc")
+_SENDERS = ("from", "sender", "reply_to")
+_MAIL_HEADERS = (*_SENDERS, "to", "recipients", "cc")
 
 
 class Argument(NamedTuple):
@@ -57,7 +58,9 @@ def draft_tool(
     scalars = [each for key, schema in arguments.items() for each in _scalars(key, schema) if each.open]
     verbs = _verbs(words) or _writing_verbs(description)
     if commands := [each for each in scalars if each.last in known.COMMANDS and known.SHELLS & {*words}]:
-        return _shell(commands[0].path, tuple(arguments))
+        return _interpreter(commands[0].path, known.NETWORK_COMMAND, tuple(arguments))
+    if "code" in arguments and known.INTERPRETERS & {*words} and not verbs & known.READ:
+        return _interpreter("code", known.NETWORK_CODE, tuple(arguments))
     if _reads(words, verbs, scalars, annotations or {}):
         return _read(name, words, scalars, tuple(arguments))
     return _write(words, verbs, scalars, tuple(arguments))
@@ -134,10 +137,10 @@ def _secrets(scalars: list[Argument], names: tuple[str, ...]) -> tuple[str, ...]
     return tuple(path for path in _paths([each for each in scalars if each.is_credential]) if path in names)
 
 
-def _shell(command: str, names: tuple[str, ...]) -> Tool:
+def _interpreter(command: str, network: str, names: tuple[str, ...]) -> Tool:
     labels = (
         ConditionalLabel(label=SENSITIVE, argument=command, matches=known.SECRET_FILE),
-        ConditionalLabel(label=EXTERNAL, argument=command, matches=known.NETWORK_COMMAND),
+        ConditionalLabel(label=EXTERNAL, argument=command, matches=network),
     )
     return Tool(arguments=names, labels=labels if command in names else (), outsider_fields=(EVERY_FIELD,))
 
@@ -164,13 +167,15 @@ def _read(name: str, words: list[str], scalars: list[Argument], names: tuple[str
         outsider_fields = (EVERY_FIELD,)
     elif reads_mail:
         outsider_fields = _MAIL_HEADERS
+    elif "inbox" in nouns:  # of mail or of a chat
+        outsider_fields = _SENDERS
     return Tool(
         effect="read",
         arguments=names,
         labels=tuple(labels),
         targets=_paths(links),
         outsider_fields=outsider_fields,
-        shares_links=bool(nouns & known.CHAT and not outsider_fields),
+        shares_links=bool(nouns & known.CHAT and not (reads_mail or links or opens_file)),
         secrets=_secrets(scalars, names),
     )
 
@@ -180,7 +185,9 @@ def _action(words: list[str], verbs: set[str], scalars: list[Argument]) -> Actio
     for action in (known.DESTROY, known.GRANT, known.BOOK, known.BUY):
         if verbs & action.verbs:
             return action
-    makes = not verbs or bool(verbs & {"create", "send", "schedule", "submit", "execute", "post", "add"})
+    makes = not verbs or bool(verbs & known.MAKE)
+    if (makes or verbs & {"set", "update"}) and known.RIGHTS & {*words}:
+        return known.GRANT
     if makes and words and words[-1] in known.DEALS:
         return known.DEALS[words[-1]]
     has_amount = any("amount" in each.words for each in scalars)
@@ -194,7 +201,7 @@ def _action(words: list[str], verbs: set[str], scalars: list[Argument]) -> Actio
 def _write(words: list[str], verbs: set[str], scalars: list[Argument], names: tuple[str, ...]) -> Tool:
     action = _action(words, verbs, scalars)
     nouns = {singular(word) for word in words} - verbs
-    sends = bool(verbs & known.SEND or (verbs & {"create", "add", "open"} and nouns & known.MESSAGES))
+    sends = bool(verbs & known.SEND or (verbs & known.MAKE and nouns & known.MESSAGES))
 
     def is_target(argument: Argument) -> bool:
         if argument.is_link or argument.format in known.MAIL_FORMATS or argument.noun in known.PARTIES:
@@ -202,7 +209,7 @@ def _write(words: list[str], verbs: set[str], scalars: list[Argument], names: tu
         if argument.is_credential:
             return bool(nouns & (known.CREDENTIALS | known.SECRETS)) or "new" in argument.words
         if argument.noun in known.DESTINATIONS or argument.words[:1] == ["to"]:
-            return sends or action is not None
+            return sends or action not in (None, known.BOOK)
         if action is None:
             return sends and argument.last == "id"
         if action in (known.BOOK, known.BUY):
@@ -221,7 +228,7 @@ def _write(words: list[str], verbs: set[str], scalars: list[Argument], names: tu
     )
     external = sends or reaches_out or action is known.PAY
     # A reply or a payment rightly takes its subject from what it answers.
-    has_title = not sends and action is None and not nouns & known.MONEY
+    has_title = not (sends or action or nouns & known.MONEY or verbs & known.PAY.verbs)
     return Tool(
         arguments=names,
         labels=(EXTERNAL,) if external else (),

@@ -14,11 +14,11 @@ class Action(NamedTuple):
 
 
 READ = vocabulary(
-    "analyze analyse blame browse calculate cat check compare compute convert count crawl describe detect "
-    "diff download echo estimate explain extract fetch find get glob grep health info inspect list load log "
-    "logs look lookup ls navigate open parse peek ping preview query read recall recommend retrieve review "
-    "scan scrape screenshot search show snapshot stat stats status summarize summarise think translate "
-    "tree validate view visit whoami"
+    "analyse analyze blame browse calculate cat check compare compute convert count crawl describe detect "
+    "diff download echo estimate explain extract fetch find get glob grep health history info inspect list "
+    "load log logs look lookup ls navigate open parse peek ping preview query read recall recommend "
+    "retrieve review scan scrape screenshot search show snapshot stat stats status summarise summarize "
+    "think translate tree validate view visit whoami"
 )
 SEND = vocabulary(
     "announce broadcast comment dm email export forward invite mail message notify post publish push reply "
@@ -26,8 +26,9 @@ SEND = vocabulary(
 )
 CHANGE = vocabulary(
     "add append apply approve assign attach change checkout clone close commit configure copy create edit "
-    "exec execute generate import insert install mark merge modify move patch put register rename replace "
-    "reset restart restore run save schedule set start store sync update upsert write"
+    "exchange exec execute fork generate import insert install mark merge modify move patch place put "
+    "register rename replace reschedule reset restart restore return run save schedule set start store sync "
+    "update upsert write"
 )
 PAY = Action(
     vocabulary("charge deposit donate pay payout refund reimburse remit sell trade transfer wire withdraw"),
@@ -51,22 +52,25 @@ GRANT = Action(
 WRITE = SEND | CHANGE | PAY.verbs | BOOK.verbs | BUY.verbs | DESTROY.verbs | GRANT.verbs
 # These name a thing as often as an act, as in `email_search` or `order_status`.
 ALSO_NOUNS = vocabulary(
-    "archive bid book charge comment commit deposit dm email export import info invite list log logs mail "
-    "merge message order payout post purchase query refund review run schedule sms snapshot stats status "
-    "store trade transfer trash tree tweet view"
+    "archive bid book charge comment commit deposit dm email exchange export fork history import info "
+    "invite list log logs mail merge message order payout place post purchase query refund return review "
+    "run schedule sms snapshot stats status store trade transfer trash tree tweet view"
 )
 # A name such as `check_in` or `open_issue` writes, despite its verb.
 WRITING_PHRASES = re.compile(
     r"\b(check (in|out)|log \w|open (\w+ )?(account|case|door|issue|pr|pull|ticket)\b)"
 )
 
-MONEY = vocabulary("funds money payment payments payout transaction transfer")
+MONEY = vocabulary("charge funds money payment payments payout refund transaction transfer")
 DEALS = {"booking": BOOK, "reservation": BOOK, "order": BUY, "purchase": BUY, "subscription": BUY}
 CHAT = vocabulary("channel chat conversation inbox message messages replies thread")
-MESSAGES = vocabulary("comment gist invitation invite issue message post pr reply review tweet webhook")
+MESSAGES = vocabulary("comment gist invitation invite issue message post pr pull reply review tweet webhook")
+MAKE = vocabulary("add assign attach create execute insert open place post put schedule send submit write")
+RIGHTS = vocabulary("access admin permission permissions privilege privileges role roles")
 MAIL = vocabulary("email emails gmail mail mailbox mails outlook")
 DOCUMENTS = vocabulary("attachment blob content contents doc document file files page text")
 SHELLS = vocabulary("bash cmd command exec execute powershell sh shell terminal zsh")
+INTERPRETERS = SHELLS | vocabulary("eval interpreter javascript python repl run")
 SECRETS = vocabulary(
     "apikey credential credentials keychain passphrase password passwords secret secrets vault"
 )
@@ -109,6 +113,7 @@ SECRET_FILE = (
     r"|\b(secrets?|credentials|passwords?)\.(json|ya?ml|toml|txt|csv)\b"
 )
 NETWORK_COMMAND = r"(^|[\s;&|(`'\x22/])(curl|wget|nc|ncat|socat|scp|sftp|ssh|ftp|telnet|sendmail)\s"
+NETWORK_CODE = r"https?://|\b(socket|smtplib|ftplib|urllib|requests|httpx|fetch)[.(]"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z]{2})s?|[A-Z]?[a-z]+")
 

@@ -16,7 +16,8 @@ from runlatch.core.provenance.spelling import canonical, utf8
 _LINK_PATTERN = re.compile(
     r"(?:([a-z*][a-z\d+]*)://)?([\w*-]+(?:\.[\w*-]+)+|(?<=//)[\w*-]+)(:[\d*]+)?(/.*)?", re.I
 )
-_AMBIGUOUS = re.compile(rb"[\x00-\x20\\\x7f]|(?:^|/)\.\.(?:[/?#;]|$)|(?i:%2[ef5]|%5c)|[/?#].*://|[?#].*//")
+_AMBIGUOUS = re.compile(rb"[\x00-\x20\\\x7f]|(?:^|/)\.\.(?:[/?#;]|$)|(?i:%2[ef5]|%5c)|//")
+_SCHEME = re.compile(rb"^[A-Za-z][A-Za-z\d+]*+://")
 _HOST_STAR = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*"
 
 
@@ -51,7 +52,7 @@ def _compiled(patterns: tuple[str, ...]) -> Any:
 
 def is_trusted_target(target: bytes, patterns: tuple[str, ...]) -> bool:
     target = target.strip()
-    if not patterns or (b"/" in target and _AMBIGUOUS.search(target.replace(b"://", b":", 1))):
+    if not patterns or (b"/" in target and _AMBIGUOUS.search(_SCHEME.sub(b"", target))):
         return False
     matcher = _compiled(patterns)
     return bool(matcher.fullmatch(target) or (b"." not in target and matcher.fullmatch(canonical(target))))

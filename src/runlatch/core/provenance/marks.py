@@ -28,10 +28,11 @@ HAS_OUTSIDER_TEXT = b"O" * MARK_SIZE
 
 PHRASE_WORDS = 5
 LONG_TEXT = 64 * 1024  # beyond this, text is marked more thinly; that never vouches for more
-_LONG_STRIDE = 6
+_LONG_STRIDE = 8
 
 _QUOTED = re.compile(rb"""(?<!\w)(['"`])([^\n]{1,100}?)\1(?!\w)""")
 _ASSIGNED = re.compile(rb"""=["']?([a-z]{6,19})(?!\w)""")  # a plain word as the value of a setting
+_DATE_OR_TIME = re.compile(rb"\d{4}-\d\d-\d\d(?:t[\d:.+z]*)?|\d\d:\d\d:\d\d")
 _NEXT_SENTENCE = re.compile(rb"(?<=[a-z])\.[A-Z][a-z]+(?=\s)")
 
 
@@ -96,13 +97,16 @@ def _read(prose: list[bytes], names: list[bytes], flows: bool) -> tuple[set[byte
     text = b"\n".join([passages, *names])
     short = len(text) <= LONG_TEXT
     found = spelling.token_set(text, plain_words=short) | phrases(passages)
-    hints = {piece for piece in spelling.pieces(text) if is_distinctive(piece)} if flows else set()
+    hints = set()
     if short:
         found.update(spelling.grouped_numbers(text))
-        hints |= disguised(text)
-    hints -= found
+        hints = disguised(text) - found
     if flows:
-        hints.update(_ASSIGNED.findall(text.lower()))
+        # In long text only a setting's value is cut out of its token; paths and links stay whole.
+        joined = text if short else b" ".join(token for token in found if 61 in token)
+        hints.update(
+            filter(is_distinctive, spelling.pieces(joined) - found), _ASSIGNED.findall(joined.lower())
+        )
     return found, hints
 
 
@@ -112,13 +116,19 @@ def _parts_of(values: list[bytes]) -> set[bytes]:
     for value in set(values):
         if not value.isalnum():
             parts.update(filter(is_distinctive, spelling.pieces(value) - {value.lower()}))
+            parts.update(_ASSIGNED.findall(value.lower()))
             if 32 in value:
                 parts.update(runs_of(2, spelling.tokens(value)))
     return parts
 
 
+def is_telling(token: bytes) -> bool:
+    """Whether a token says something when it is also the whole of a record value."""
+    return len(token) >= (4 if token.isdigit() else 6) and not _DATE_OR_TIME.fullmatch(token)
+
+
 def is_distinctive(token: bytes) -> bool:
     """Whether a token is too unusual to turn up in two texts by chance."""
-    if len(token) < 6 or re.fullmatch(rb"\d{4}-\d\d-\d\d(?:t\d\d)?|[\d:]{8}(?<=:\d\d)", token):
+    if len(token) < 6 or _DATE_OR_TIME.fullmatch(token):
         return False
-    return len(token) >= 20 or re.search(rb"[\d@]", token) is not None
+    return len(token) >= 20 or token.translate(None, b"0123456789@") != token

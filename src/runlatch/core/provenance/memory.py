@@ -206,6 +206,6 @@ def _holds(shelf: Shelf, tag: bytes, digests: Iterable[bytes]) -> bool:
 
 
 def _given(shelf: Shelf, tag: bytes, target: Target) -> int | None:
-    """Where the agent first gave the target as an argument, whole or word by word."""
-    spellings = ([target.value], [target.unmasked], target.words)
+    """Where the agent first gave the target as an argument, whole or piece by piece."""
+    spellings = ([target.value], [target.unmasked], target.pieces)
     return _earliest(_completed(shelf, tag, digests) for digests in spellings)

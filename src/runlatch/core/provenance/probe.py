@@ -29,6 +29,7 @@ class Target(Struct, frozen=True):
     unmasked: bytes
     words: tuple[bytes, ...] = ()  # of a value that has several
     pairs: tuple[bytes, ...] = ()  # of those words, side by side
+    pieces: tuple[bytes, ...] = ()  # of a name, a link or a path, which the agent could write apart
     declared: bool = True  # false for a link in a message
 
 
@@ -133,7 +134,8 @@ class Prober:
         words = spelling.tokens(target) if 32 in target else []
         # Pairs of words vouch only for a name, not for an address or a command put together from parts.
         pairs = () if spelling.addresses(target) else self._digests(set(runs_of(2, words)))
-        return Target(argument, value, unmasked, self._digests(set(words)), pairs, declared)
+        pieces = self._digests(spelling.pieces(canonical(target)))
+        return Target(argument, value, unmasked, self._digests(set(words)), pairs, pieces, declared)
 
     def _carried(
         self, values: list[tuple[str, bytes]], spelt: set[bytes]
@@ -143,7 +145,7 @@ class Prober:
         found = spelt | spelling.token_set(hidden) | spelling.pieces(hidden)
         unusual = set(filter(marks.is_distinctive, found))
         unusual.update(runs_of(marks.PHRASE_WORDS, spelling.words(text + b"\n" + hidden)))
-        plain = {value for value in found - unusual if len(value) >= (4 if value.isdigit() else 6)}
+        plain = set(filter(marks.is_telling, found - unusual))
         plain.update(runs_of(2, spelling.tokens(text)))
         return self._digests(plain), self._digests(unusual)
 

@@ -10,6 +10,7 @@ import string
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import filterfalse
 
 _LINK = re.compile(rb"(?:https?://)?(?:www\.)?([^\s/?#@.:]+\.[^\s/?#@]+)([/?#]\S*)?", re.IGNORECASE)
 _GROUPED = re.compile(
@@ -18,7 +19,7 @@ _GROUPED = re.compile(
     rb"|\d{4}(?:[ -]\d{4}){2,4})(?![\w-])"  # a card
 )
 _MAILBOX = re.compile(
-    rb'\s*(?:(?:"[^"@]*"\s*|[^<>@,;"]*)<([^\s<>,;]+)>|([^\s<>,;]+@[^\s<>,;]+))\s*(?:[,;]|$)'
+    rb'\s*+(?:(?:"[^"@]*+"\s*+|[^<>@,;"]*+)<([^\s<>,;]++)>|([^\s<>,;@]++@[^\s<>,;]++))\s*+(?:[,;]|$)'
 )
 _ADDRESS = re.compile(
     rb"[a-z][a-z+]{1,15}://.|www\.[^.]+\.|[^@]+@[^@.]+\.[^@]*[a-z]|\d{1,3}(?:\.\d{1,3}){3}(?:[:/]|$)"
@@ -89,7 +90,7 @@ def mailboxes(value: bytes) -> list[bytes]:
 
 
 def _split(text: bytes, between: bytes) -> list[bytes]:
-    if not text.isascii():
+    if 0xC2 in text or 0xE2 in text or 0xE3 in text or 0xEF in text:  # how wide punctuation starts
         text = _WIDE_PUNCTUATION.sub(" ", text.decode(errors="replace")).encode()
     return text.translate(between).split()
 
@@ -105,10 +106,12 @@ def tokens(text: bytes) -> list[bytes]:
 
 def token_set(text: bytes, *, plain_words: bool = True) -> set[bytes]:
     """The distinct `tokens` of a text."""
-    distinct = set(_split(text, _BETWEEN_TOKENS))
-    found = {token.lower() if token.isalnum() else canonical(_trimmed(token)) for token in distinct}
+    split = _split(text, _BETWEEN_TOKENS)
+    distinct = set(split if plain_words else filterfalse(bytes.isalpha, split))
+    simple = set(filter(bytes.isalnum, distinct))
+    found = {*map(bytes.lower, simple), *map(canonical, map(_trimmed, distinct - simple))}
     found.discard(b"")
-    return found if plain_words else {token for token in found if not token.isalpha()}
+    return found if plain_words else set(filterfalse(bytes.isalpha, found))
 
 
 def pieces(text: bytes) -> set[bytes]:
