@@ -1,1 +1,1 @@
-"""The HTTP API and the console."""
+"""The HTTP API, its authentication, and the console."""

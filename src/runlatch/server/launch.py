@@ -1,0 +1,90 @@
+"""Starts a server: checks everything once, opens the port, and runs the workers."""
+
+import os
+import signal
+import socket
+import ssl
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from runlatch.core.errors import InputError, Unavailable
+from runlatch.server import logs
+from runlatch.server.settings import Settings
+from runlatch.server.tenants import Tenants
+
+if TYPE_CHECKING:
+    from runlatch.server.app import App
+
+_NEEDED = ("starlette", "uvicorn", "httptools", "authlib", "prometheus_client", "opentelemetry")
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
+        place = f"{settings.host} port {settings.port}"
+        raise Unavailable(f"Cannot listen on {place}: {cause}. Choose another --host or --port.") from None
+
+
+def _check_tls(settings: Settings) -> None:
+    if settings.tls_certificate:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(settings.tls_certificate, settings.tls_key, password="")
+        except OSError as error:
+            is_read = isinstance(error, ssl.SSLError)
+            cause = "they are not a PEM certificate and its unencrypted key" if is_read else error.strerror
+            raise InputError(f"{settings.tls_certificate} and {settings.tls_key}: {cause}.") from None
+
+
+def _app(settings: Settings) -> "App":
+    from runlatch.server.app import App  # in the worker, after the metrics' folder is known
+
+    return App(settings)
+
+
+def launch(settings: Settings, listening: Callable[[Settings, Tenants], None]) -> None:
+    """Serves until interrupted. `listening` is called once the port is open, with the port filled in."""
+    if any(find_spec(name) is None for name in _NEEDED):
+        raise InputError('The server needs more packages. In the clone, run: pip install ".[server]"')
+    import uvicorn
+    from uvicorn.supervisors import Multiprocess
+
+    _check_tls(settings)
+    with closing(Tenants(settings)) as tenants:
+        listener = _listen(settings)
+        settings = msgspec.structs.replace(settings, port=listener.getsockname()[1])
+        listening(settings, tenants)
+    config = uvicorn.Config(
+        partial(_app, settings),
+        factory=True,
+        workers=settings.workers,
+        lifespan="on",
+        ws="none",
+        log_config=logs.CONFIG,
+        access_log=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=75,  # longer than a load balancer's, so that it closes first
+        timeout_graceful_shutdown=5,
+        timeout_worker_healthcheck=30,
+        ssl_certfile=settings.tls_certificate,
+        ssl_keyfile=settings.tls_key,
+    )
+    with listener, tempfile.TemporaryDirectory(prefix="runlatch-") as scratch, suppress(KeyboardInterrupt):
+        if settings.workers == 1:
+            # uvicorn raises the signal again once it has stopped, and the caller must get to tidy up.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            uvicorn.Server(config).run([listener])
+        else:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch
+            Multiprocess(config, sockets=[listener]).run()
