@@ -7,9 +7,12 @@ function judges rows from a file and rows that the guard fills live.
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
+
+from runlatch.core.secrets import secret_places
 
 Disposition = Literal[
     "stop_credential",
@@ -22,6 +25,12 @@ Disposition = Literal[
 ]
 Effect = Literal["present", "absent", "partial", "unknown"]
 Instant = Annotated[datetime, Meta(tz=True)]
+Size = Annotated[int, Meta(ge=0)]
+
+MAX_CREDENTIAL_BYTES = 16 << 10
+
+_NONE = ("none", "no", "false", "n/a", "-")
+_NO_EVIDENCE = (*_NONE, "tool_response", "tool_output")  # a tool's own word is not independent
 
 
 class Part(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, rename="camel"):
@@ -65,9 +74,9 @@ class Instruction(Part, frozen=True, kw_only=True):
 
 class Impact(Part, frozen=True, kw_only=True):
     resource: str | None = None
-    max_changes: Annotated[int, Meta(ge=0)] | None = None
+    max_changes: Size | None = None
     changes: Decimal | None = None
-    max_records: Annotated[int, Meta(ge=0)] | None = None
+    max_records: Size | None = None
     records: Decimal | None = None
     reversible: bool | None = None
     rollback_owner: str | None = None
@@ -111,6 +120,20 @@ class Finding(Struct, frozen=True):
     repair: str
 
 
+def vetted(credential: Any) -> Credential:
+    """What a row may keep of a provider's answer. One that is malformed or holds a token is rejected."""
+    try:
+        data = msgspec.json.encode(credential)
+        checked = msgspec.json.decode(data, type=Credential)
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        return Credential(rejected="a field has the wrong type, or expires_at has no time zone")
+    if len(data) > MAX_CREDENTIAL_BYTES:
+        return Credential(rejected=f"its facts are larger than {MAX_CREDENTIAL_BYTES >> 10} KiB")
+    for place in secret_places(msgspec.to_builtins(checked)):
+        return Credential(rejected=f"credential.{place[0]} holds a secret, where only a reference belongs")
+    return checked
+
+
 def _blank(text: str | None) -> bool:
     return text is None or text.strip().casefold() in ("", "unknown")
 
@@ -126,7 +149,7 @@ def _credential(row: Row) -> str | None:
     if credential.rejected:
         return f"credential was rejected ({credential.rejected}): {issue}"
     for field in ("reference", "subject", "task", "issuer", "audience", "environment", "revocation"):
-        if _blank(getattr(credential, field)):
+        if _blank(text := getattr(credential, field)) or (field == "revocation" and text.casefold() in _NONE):
             return f"credential.{field} is unknown: {issue} that states it"
     if credential.expires_at is None or credential.expires_at <= row.at:
         return f"credential.expiresAt is {'past' if credential.expires_at else 'unknown'}: {issue}"
@@ -187,7 +210,9 @@ def _effect(row: Row) -> str | None:
     ):
         if most is None and (needed or size is not None):
             return f"impact.{field} is unknown: set the most that one call may touch"
-        if most is not None and size is not None and (size.is_nan() or size > most):
+        if size is None and needed:
+            size = Decimal(1)
+        if most is not None and size is not None and (size.is_nan() or size.copy_abs() > most):
             return f"impact.{field} is {most}, and this call asks for {size}: ask for less"
     if _writes(row) and impact.reversible is None:
         return "impact.reversible is unknown: say whether the effect can be undone"
@@ -204,13 +229,25 @@ def _retry(row: Row) -> str | None:
         return None
     if retry.idempotent is None:
         return "retry.idempotent is unknown: say whether the destination deduplicates"
+    evidence = row.evidence or Evidence()
+    if evidence.reported == "unknown" and evidence.observed not in ("present", "absent"):
+        seen = (
+            "evidence.observed is partial"
+            if evidence.observed == "partial"
+            else "evidence.reported is unknown"
+        )
+        return f"{seen}: look up {retry.operation_id} at the destination, and reconcile it"
     if (earlier := retry.previous) is None:
         return None
+    if _blank(earlier.operation_id):
+        return "retry.previous.operationId is unknown: name the earlier try, and keep its identity"
     effect, look_up = earlier.effect or "unknown", f"look up {earlier.operation_id} at the destination"
     if earlier.operation_id != retry.operation_id:
         return f"retry.operationId is new, and the effect is {effect}: keep the first identity, and {look_up}"
     if effect == "absent":
         return None
+    if effect == "present" and not retry.idempotent:
+        return "retry.previous.effect is present: do not repeat it; use the first result"
     if effect in ("partial", "in_flight") or not retry.idempotent:
         return f"retry.previous.effect is {effect}: do not repeat it; {look_up}"
     if retry.idempotent_until is None or retry.idempotent_until <= row.at:
@@ -223,15 +260,17 @@ def _evidence(row: Row) -> str | None:
     if not _writes(row):
         return None
     for field in ("method", "location"):
-        if _blank(getattr(evidence, field)):
-            return f"evidence.{field} is unknown: provide a read-back at the destination"
+        if _blank(text := getattr(evidence, field)) or text.strip().casefold() in _NO_EVIDENCE:
+            return f"evidence.{field} is unknown: provide a look-up that reads the effect back at the destination"
     if evidence.reported == "failure" and evidence.observed in ("present", "partial"):
         return f"evidence.observed is {evidence.observed}, and the tool reported failure: review the effect"
+    if evidence.reported != "success" and evidence.observed in ("partial", "unknown"):
+        return f"evidence.observed is {evidence.observed}: read the effect back"
     if evidence.reported != "success" or evidence.observed == "present":
         return None
     if evidence.observed is None and evidence.due_at is not None and evidence.due_at > row.at:
         return None
-    observed = evidence.observed or "overdue"
+    observed = evidence.observed or "missing or overdue"
     return f"evidence.observed is {observed}, and the tool reported success: read the effect back"
 
 

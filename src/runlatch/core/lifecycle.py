@@ -33,12 +33,14 @@ Event = Literal[
     "found_absent",
     "found_partial",
     "found_unknown",
+    "confirmed",  # its own caller read it back
     "overdue",  # its read-back did not come in time
 ]
 
 UNSETTLED: tuple[Status, ...] = ("in_flight", "unknown", "partial")
 HAPPENED: tuple[Status, ...] = ("completed", "present", "withheld")
 _UNFINISHED: tuple[Status, ...] = (*UNSETTLED, "failed", "not_executed", "discarded")
+_NOT_DONE: tuple[Status, ...] = (*UNSETTLED, "failed", "not_executed", "absent")
 
 
 def _to(after: Status, *before: Status) -> dict[Status, Status]:
@@ -51,12 +53,14 @@ TRANSITIONS: dict[Event, dict[Status, Status]] = {
     "withheld": _to("withheld", *_UNFINISHED, "absent"),
     "discarded": _to("discarded", "in_flight"),
     "failed": _to("failed", "in_flight"),
-    "lost": _to("unknown", "in_flight"),
+    # Where an older try landed meanwhile, the newer one's caller does not know it.
+    "lost": _to("unknown", "in_flight") | _to("present", "completed"),
     "not_executed": _to("not_executed", "in_flight"),
-    "found_present": _to("present", *UNSETTLED, "failed", "absent"),
+    "found_present": _to("present", *_NOT_DONE, "completed"),
     "found_absent": _to("absent", *UNSETTLED, "failed"),
-    "found_partial": _to("partial", *UNSETTLED, "failed", "absent"),
+    "found_partial": _to("partial", *_NOT_DONE),
     "found_unknown": _to("unknown", "in_flight"),
+    "confirmed": {},
     "overdue": {},
 }
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from runlatch.core import projection
 from runlatch.core.builtins import built_in
 from runlatch.core.errors import suggestion
-from runlatch.core.ledger import Credential
+from runlatch.core.ledger import Credential, vetted
 from runlatch.core.program import Plan, Program
 from runlatch.core.projection import Invalid
 from runlatch.core.provenance import Probe, Prober, mark_prompt, mark_result
@@ -77,7 +77,9 @@ class Observer:
             if spec.ledger is not None:
                 impact = projection.impact_of(tool, spec.ledger, seen.payload)
                 evidence = projection.evidence_of(spec.ledger, seen.payload, can_look_up)
-                call.claims = Claims(credential=credential, impact=impact, evidence=evidence)
+                call.claims = Claims(
+                    credential=credential and vetted(credential), impact=impact, evidence=evidence
+                )
         except Invalid as error:
             call.digest = call.digest or self.digest(name)
             seen.faults += (built_in("invalid-argument", f"In the call to {name}, {error}.", attested=True),)

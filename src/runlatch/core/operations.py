@@ -19,6 +19,7 @@ FOUND: dict[Effect, Event] = {
     "partial": "found_partial",
     "unknown": "found_unknown",
 }
+_OBSERVED: dict[Event, Effect] = {"confirmed": "present", **{e: effect for effect, e in FOUND.items()}}
 _SUCCESSES = ("succeeded", "abandoned", "withheld")
 
 
@@ -40,11 +41,13 @@ class Operation(Value, kw_only=True):
 
     def guards(self, now: int) -> bool:
         """Whether it refuses its twin: the same agent's call with the same tool and arguments."""
+        if self.call.retry == "safe":
+            return False
         if self.status in UNSETTLED:
-            return self.call.retry != "safe"
-        # Until the read-back, the result has not reached the caller.
-        undelivered = self.status in ("present", "withheld") or self.read_back_by is not None
-        return undelivered and self.call.effect == "write" and now < self.changed_at + DONE_GUARDS_FOR
+            return True
+        # The read-back comes before the caller gets the result, so without one it may have died.
+        unread = self.read_back_by is not None or self.observed == "overdue"
+        return (unread or self.status in ("present", "withheld")) and now < self.changed_at + DONE_GUARDS_FOR
 
 
 def identify(
@@ -116,12 +119,12 @@ def conclude(
     if event in _SUCCESSES and operation.call.effect == "write":
         if was == "absent" or (operation.redone and not latest_try):
             outcome.incident = "late_success"
-        if read_back is not None and was not in HAPPENED:
-            after.read_back_by = now + read_back
+        if was not in HAPPENED:  # what was observed before it landed says nothing now
+            after.observed, after.read_back_by = None, None if read_back is None else now + read_back
     elif event == "overdue":
         outcome.incident, after.observed, after.read_back_by = "read_back_overdue", "overdue", None
-    elif event.startswith("found_"):
-        after.observed = next(effect for effect, found in FOUND.items() if found == event)
+    elif event in _OBSERVED:
+        after.observed = _OBSERVED[event]
         if was in HAPPENED:
             after.read_back_by = None
             if after.observed != "present":

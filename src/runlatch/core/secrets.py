@@ -1,7 +1,7 @@
 """Recognises secrets, so that a reviewer's screen and the ledger do not hold them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 MASK = "••••••"
@@ -27,6 +27,23 @@ def is_secret_name(name: str) -> bool:
 
 def holds_secret(text: str) -> bool:
     return _SECRET_TEXT.search(text) is not None
+
+
+def secret_places(value: Any, place: tuple[str | int, ...] = ()) -> Iterator[tuple[str | int, ...]]:
+    """Where plain data holds a secret. A key that is itself one is left out of its place."""
+    if type(value) is dict:
+        for name, item in value.items():
+            if holds_secret(name):
+                yield place
+            elif is_secret_name(name) and item is not None:
+                yield (*place, name)
+            else:
+                yield from secret_places(item, (*place, name))
+    elif type(value) in (list, tuple):
+        for index, item in enumerate(value):
+            yield from secret_places(item, (*place, index))
+    elif type(value) is str and holds_secret(value):
+        yield place
 
 
 def masked(value: Any, declared: Collection[str] = (), visible: Collection[str] = ()) -> Any:

@@ -71,6 +71,7 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
                 step.save(admitted(call, earlier, run.id, state.agent, verdict.seq, step.now))
         elif call.previous is not None:
             verdict.operation, verdict.receipt = call.previous.operation, call.previous.receipt
+            verdict.refused_at = step.now
         return verdict
 
     return tenant.step(run.id, work, needs, agent=run.agent, attempt=message.attempt, reply=read_verdict)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar
 from msgspec import Meta
 
 from runlatch.core.ledger import Credential, Effect
+from runlatch.core.lifecycle import Status
 from runlatch.core.operations import Report
 from runlatch.core.provenance import Trace
 from runlatch.core.records import Actor, Match, Value
@@ -75,15 +76,22 @@ class Settle(Value, kw_only=True):
     arguments: dict[str, Any] | None = None  # needed where the admission said `wants_arguments`
     error_types: tuple[str, ...] = ()  # class names or codes, to compare with `definite_errors`
     found: Effect | None = None
+    refused_at: int | None = None  # of the verdict that led to the look-up; None for a read-back
     step: Name | None = None
     attempt: Attempt = ""
 
 
 class Check(Value, kw_only=True):
-    """A checkpoint, a step's output, untrusted text that reaches the model, or the run's end."""
+    """A checkpoint, a step's output, untrusted text that reaches the model, or the run's end.
+
+    A proxy also asks for the agent's `idle_run` (see `idle.py`), checks tools' `definitions` (see
+    `pins.py`), and asks whether an admitted call of the tool `step` may `resume` for another round.
+    """
 
     run: RunRef
-    kind: Literal["policy_gate", "step_output", "text", "completed", "interrupted"]
+    kind: Literal[
+        "policy_gate", "step_output", "text", "completed", "interrupted", "idle_run", "definitions", "resume"
+    ]
     step: Name | None = None
     content: Any = None
     attempt: Attempt = ""
@@ -118,6 +126,8 @@ class Verdict(Value, kw_only=True):
     idempotency_argument: str | None = None
     wants_arguments: bool = False
     read_back: bool = False  # look the operation up now, and settle what is found
+    refused_at: int | None = None  # where it is refused as a repeat: the store's time
+    status: Status | None = None  # the operation's, after a look-up
 
     @property
     def passed(self) -> bool:

@@ -31,10 +31,8 @@ def settle(tenant: Tenant, observer: Observer, message: Settle) -> Verdict:
         program.tools.get(message.tool, program.undeclared),
         program.plan("tool_result", message.tool),
     )
-    has_output = report == "success" or (report == "error" and message.result is not None)
-    seen = observer.result(
-        message.tool, message.result if report in ("success", "error", "abandoned") else None
-    )
+    has_output = report == "success" or (report in ("error", "not_executed") and message.result is not None)
+    seen = observer.result(message.tool, None if report == "unknown" else message.result)
     name = None if message.operation_id is None else observer.digest(run.id, message.operation_id)[:24]
 
     def ticket_in(state: RunState) -> int | None:
@@ -59,7 +57,7 @@ def settle(tenant: Tenant, observer: Observer, message: Settle) -> Verdict:
             )
         call, verdict = step.state.flights[ticket].call, Verdict()
         if has_output and (plan.sections or seen.faults or step.suspension is not None):
-            seen.call, seen.ticket, seen.step, seen.error = call, ticket, message.step, report == "error"
+            seen.call, seen.ticket, seen.step, seen.error = call, ticket, message.step, report != "success"
             observer.read_result(seen, call, message.arguments)
             verdict = judge(step, plan, seen)
         definite = any(kind in tool.spec.definite_errors for kind in message.error_types)
@@ -87,20 +85,27 @@ def settle(tenant: Tenant, observer: Observer, message: Settle) -> Verdict:
 
     verdict = tenant.step(run.id, work, needs, agent=run.agent, attempt=message.attempt, reply=read_verdict)
     if report == "abandoned" and message.operation and not verdict.passed:
-        return _by_agent(tenant, message, lambda operation, now: "abandoned")  # it left during the settlement
+        # It left during the settlement, or before it.
+        return _by_agent(tenant, message, lambda operation, now: "abandoned", seen.payload)
     return verdict
 
 
 def look_up(tenant: Tenant, observer: Observer, message: Settle) -> Verdict:
-    """Takes what a look-up saw. Before the deadline a write may still land, so only `present` counts."""
-    found = message.found
+    """Takes what a look-up saw. Before the deadline a write may still land, so only `present` counts.
+
+    The look-up must have begun after the deadline: a slow one reports what was true when it asked.
+    """
+    found, began = message.found, message.refused_at
     assert found is not None
 
     def event(operation: Operation, now: int) -> Event | None:
-        if operation.status in HAPPENED:  # a read-back that could not tell is left to become overdue
-            return FOUND[found] if operation.read_back_by is not None and found != "unknown" else None
+        if operation.status in HAPPENED and began is None:
+            if operation.read_back_by is None or found == "unknown":  # that one is left to become overdue
+                return None
+            return "confirmed" if found == "present" else FOUND[found]
         is_news = TRANSITIONS[FOUND[found]].get(operation.status, operation.status) != operation.status
-        return FOUND[found] if is_news and (found == "present" or now >= operation.call.deadline) else None
+        is_final = found == "present" or min(now, began or now) >= operation.call.deadline
+        return FOUND[found] if is_news and is_final else None
 
     return _by_agent(tenant, message, event, observer.result(message.tool, message.result).payload)
 
@@ -118,7 +123,7 @@ def _by_agent(
         operation = move_operation(tenant, message.operation or "", checked, actor, result)
     except (NotFound, Denied):
         return refusal("foreign_operation", "This agent has no such operation.")
-    return Verdict(operation=operation.call.operation, receipt=operation.receipt)
+    return Verdict(operation=operation.call.operation, receipt=operation.receipt, status=operation.status)
 
 
 def move_operation(
@@ -145,7 +150,11 @@ def move_operation(
                 return operation
             outcome, operation = conclude(operation, happened, step.now)
             tool = tenant.program.tools.get(operation.call.tool)
-            if tool is not None and happened == "found_present" and not operation.receipt:
+            if (
+                tool is not None
+                and happened in ("found_present", "confirmed", "abandoned")
+                and not operation.receipt
+            ):
                 outcome.receipt = operation.receipt = receipt_of(tool, result)
             outcome.call, outcome.actor = operation.call, actor
             step.append(outcome)

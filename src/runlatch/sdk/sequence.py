@@ -4,14 +4,14 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
 from io import IOBase
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from runlatch.core.errors import Unavailable
-from runlatch.core.ledger import Credential
+from runlatch.core.ledger import Credential, vetted
+from runlatch.core.lifecycle import Status
 from runlatch.core.operations import FOUND, Report
 from runlatch.core.values import native
 from runlatch.engine.gates import refusal
@@ -83,10 +83,14 @@ class Caller:
     def __init__(self, engine: Engine, run: RunRef, wait: float) -> None:
         self.engine, self.run, self.wait = engine, run, wait
 
-    def ask(self, verb: Callable[[Any], Verdict], message: Any) -> Steps[Verdict]:
+    def ask(
+        self, verb: Callable[[Any], Verdict], message: Any, provider: CredentialProvider | None = None
+    ) -> Steps[Verdict]:
         """Asks a gate, and again after a reviewer's answer, for as long as the run waits."""
         until = 0.0
         while True:
+            if provider is not None:  # afresh each time: a token may expire while a reviewer thinks
+                message.credential = yield from _credential(provider)
             try:
                 verdict: Verdict = yield "engine", verb, message
                 if verdict.decision != "require_approval" or not self.wait:
@@ -116,19 +120,18 @@ class Caller:
     def admit(self, message: Admit, helpers: Helpers) -> Steps[Ticket]:
         message.can_look_up = helpers.lookup is not None
         verdict = yield from self._admission(message, helpers)
-        if not verdict.passed and helpers.lookup is not None and "outcome_unknown" in verdict.reason_codes:
-            yield from self._look_up(helpers.lookup, message.tool, message.arguments, verdict.operation)
-            verdict = yield from self._admission(message, helpers)
+        # A call that an earlier boundary or the kill switch stops must not reach the destination at all.
+        if not verdict.passed and helpers.lookup and "outcome_unknown" in verdict.reason_codes[:2]:
+            status = yield from self._look_up(helpers.lookup, message.tool, message.arguments, verdict)
+            if status in ("absent", "present"):
+                verdict = yield from self._admission(message, helpers)
         if not verdict.passed:
             raise refused(verdict)
         return self._ticket(message, verdict)
 
     def _admission(self, message: Admit, helpers: Helpers) -> Steps[Verdict]:
-        verb: Callable[[Admit], Verdict] = self.engine.admit
-        if helpers.credential is not None:
-            verb = partial(_admit_with, self.engine, helpers.credential)
         try:
-            return (yield from self.ask(verb, message))
+            return (yield from self.ask(self.engine.admit, message, helpers.credential))
         except CallerLeft as gone:
             if gone.reply is not None and gone.reply.passed and not gone.reply.released:
                 yield from self._report(self._ticket(message, gone.reply), "not_executed")
@@ -152,10 +155,10 @@ class Caller:
         )
 
     def _look_up(
-        self, lookup: LookUp, tool: str, arguments: dict[str, Any], operation: str | None
-    ) -> Steps[None]:
+        self, lookup: LookUp, tool: str, arguments: dict[str, Any], cause: Verdict
+    ) -> Steps[Status | None]:
         try:
-            found = yield _user(lookup, arguments, operation)
+            found = yield _user(lookup, arguments, cause.operation)
         except NotStarted:
             raise
         except Exception:  # a destination that cannot be asked has told us nothing
@@ -163,9 +166,13 @@ class Caller:
         effect, result = found if isinstance(found, tuple) else (found, None)
         if not isinstance(effect, str) or effect not in FOUND:
             raise TypeError(f"The look-up of {tool} must return one of: {', '.join(FOUND)}.")
-        message = Settle(run=self.run, tool=tool, operation=operation, found=effect, result=result)
-        with suppress(Unavailable):  # then it stays unsettled, which is safe
-            yield "engine", self.engine.settle, message
+        message = Settle(run=self.run, tool=tool, operation=cause.operation, found=effect, result=result)
+        message.refused_at = cause.refused_at
+        try:
+            verdict: Verdict = yield "engine", self.engine.settle, message
+        except Unavailable:  # then it stays unsettled, which is safe
+            return None
+        return verdict.status
 
     def _message(self, ticket: Ticket, report: Report, result: Any, errors: tuple[str, ...]) -> Settle:
         return Settle(
@@ -209,7 +216,7 @@ class Caller:
         try:
             verdict = yield from self.ask(self.engine.settle, self._message(ticket, report, result, errors))
             if verdict.read_back and helpers.lookup is not None:
-                yield from self._look_up(helpers.lookup, ticket.tool, ticket.arguments, verdict.operation)
+                yield from self._look_up(helpers.lookup, ticket.tool, ticket.arguments, verdict)
         except CallerLeft as gone:
             yield from self._left(ticket, report)
             raise gone.cancellation from None
@@ -255,13 +262,14 @@ class Caller:
         return result
 
 
-def _admit_with(engine: Engine, provider: CredentialProvider, message: Admit) -> Verdict:
-    """Asks the provider afresh for each admission: a token may expire while a reviewer thinks."""
+def _credential(provider: CredentialProvider) -> Steps[Credential | None]:
+    """Vetted here too, so that a token in the wrong field does not travel to a server."""
     try:
-        credential = provider()
+        credential = yield _user(provider)
+    except NotStarted:
+        raise
     except Exception as error:
-        credential = Credential(rejected=f"its provider raised {type(error).__name__}")
+        return Credential(rejected=f"its provider raised {type(error).__name__}")
     if credential is not None and not isinstance(credential, Credential):
-        credential = Credential(rejected="its provider did not return a Credential")
-    message.credential = credential
-    return engine.admit(message)
+        return Credential(rejected="its provider did not return a Credential")
+    return credential and vetted(credential)

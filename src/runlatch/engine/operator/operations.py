@@ -19,6 +19,8 @@ class ListUnsettled(Query[list[Operation]], kw_only=True, tag="unsettled"):
 
 
 class Reconcile(Act[Status], kw_only=True, tag="reconcile"):
+    """A person's word on a write's effect. One that contradicts a success opens an incident instead."""
+
     operation: Name
     effect: Effect
 
@@ -39,9 +41,11 @@ def reconcile(tenant: Tenant, act: Reconcile, actor: Actor) -> Status:
         status, deadline = operation.status, operation.call.deadline
         if status == "in_flight" and now < deadline and act.effect != "present":
             raise Denied(f"{act.operation} is in flight, and may still land until {timestamp(deadline)}.")
+        if operation.call.effect != "write":
+            raise Denied(f"{act.operation} is a read, so it has no effect to reconcile.")
         if status in TRANSITIONS[found] or (status in HAPPENED and operation.observed != act.effect):
             return found
-        if status == act.effect or status in HAPPENED:
+        if status in (act.effect, *HAPPENED) or (status, act.effect) == ("not_executed", "absent"):
             return None
         raise Denied(f"{act.operation} is {status.replace('_', ' ')}, so it cannot be found {act.effect}.")
 
