@@ -81,18 +81,30 @@ class Document:
         return node, True
 
 
-def parse_document(text: str, name: str, environment: Mapping[str, str] | None = None) -> Document:
-    """Parses JSON where the name ends in `.json`, else YAML. With an environment, expands `${NAME}`."""
+def parse_document(
+    text: str, name: str, environment: Mapping[str, str] | None = None, *, json_line: int | None = None
+) -> Document:
+    """Parses JSON where the name ends in `.json`, else YAML. With an environment, expands `${NAME}`.
+
+    With `json_line`, the text is that line of a JSON Lines file.
+    """
     if len(text) > MAX_BYTES:
         raise ConfigError(f"{name}: the file is larger than {MAX_BYTES >> 20} MiB.")
     builder = Builder(name, environment)
-    read = builder.read_json if name.lower().endswith(".json") else builder.read_yaml
-    read(text.removeprefix("\ufeff"))
+    text = text.removeprefix("\ufeff")
+    if json_line or name.lower().endswith(".json"):
+        builder.read_json(text, json_line or 1)
+    else:
+        builder.read_yaml(text)
     return Document(name, builder.root, tuple(builder.faults), builder.expanded)
 
 
 def read_document(path: str | Path, environment: Mapping[str, str] | None = None) -> Document:
     """Reads a UTF-8 file and parses it."""
+    return parse_document(read_text(path), str(path), environment)
+
+
+def read_text(path: str | Path) -> str:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             text = file.read(MAX_BYTES + 1)
@@ -101,4 +113,6 @@ def read_document(path: str | Path, environment: Mapping[str, str] | None = None
         raise ConfigError(f"{path}:{line}: the file is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}.") from None
-    return parse_document(text, str(path), environment)
+    if len(text) > MAX_BYTES:
+        raise ConfigError(f"{path}: the file is larger than {MAX_BYTES >> 20} MiB.")
+    return text

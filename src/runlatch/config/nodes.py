@@ -78,9 +78,9 @@ class Builder:
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}
         self._values = self._characters = 0
 
-    def read_json(self, text: str) -> None:
+    def read_json(self, text: str, first_line: int = 1) -> None:
         # Measured first, because the standard decoder recurses and has no limits of its own.
-        depth, line = 0, 1
+        depth, line = 0, first_line
         for count, match in enumerate(_JSON_TOKEN.finditer(text)):
             token = match[0]
             line += token == "\n"
@@ -89,8 +89,9 @@ class Builder:
         try:
             json.loads(text, parse_int=float)
         except json.JSONDecodeError as error:
-            self._stop(error.lineno, f"not valid JSON: {error.msg} (column {error.colno}).")
-        line = 1
+            line = first_line + error.lineno - 1
+            self._stop(line, f"not valid JSON: {error.msg} (column {error.colno}).")
+        line = first_line
         for match in _JSON_TOKEN.finditer(text):
             token = match[0]
             if token == "\n":

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from runlatch.engine.operator import containment, incidents, operations, reviews, sweep, trail
+from runlatch.engine.operator import containment, incidents, ledger, operations, reviews, sweep, trail
 
 QUERIES: dict[type, Callable[..., Any]] = {
     trail.ListRuns: trail.list_runs,
@@ -12,6 +12,7 @@ QUERIES: dict[type, Callable[..., Any]] = {
     reviews.ShowRequest: reviews.show_request,
     containment.ListSuspensions: containment.list_suspensions,
     incidents.ListIncidents: incidents.list_incidents,
+    ledger.ListLedger: ledger.list_ledger,
     operations.ListUnsettled: operations.list_unsettled,
 }
 
