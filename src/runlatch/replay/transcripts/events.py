@@ -100,9 +100,16 @@ def recorded_time(value: object) -> int | None:
     return None if seconds is None else round(seconds * 1000)
 
 
+def _whole(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which cannot be printed."""
+    return text.encode(errors="replace").decode()
+
+
 def recorded_name(value: object) -> str | None:
     """An id or a name, which recorders write as text or as a number."""
-    return str(value) if isinstance(value, str | int) and value != "" else None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return _whole(str(value)) if isinstance(value, str | int) and value != "" else None
 
 
 class Recording:
@@ -144,7 +151,7 @@ class Recording:
         if not (self.events and isinstance(self.events[-1], Call)):
             self._turn_starts = self._calls
         key = recorded_name(call_id)
-        call = Call(self._calls, key or f"#{self._calls}", tool, arguments, self.at)
+        call = Call(self._calls, key or f"#{self._calls}", _whole(tool), arguments, self.at)
         waiting = self._unanswered.setdefault(key, deque())
         if waiting and waiting[-1].number < self._turn_starts:
             waiting.clear()  # An id that a later turn reuses now means the later call.
@@ -165,7 +172,7 @@ class Recording:
         self, run_id: str, place: str, agent: object = None, principal: object = None
     ) -> Transcript:
         return Transcript(
-            id=run_id,
+            id=_whole(run_id),
             place=place,
             events=self.events,
             schemas=list(self.schemas.values()),

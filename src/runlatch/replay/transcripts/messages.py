@@ -112,7 +112,7 @@ def read_message(recording: Recording, message: Any) -> None:
             recording.result(message.get("tool_call_id"), content_of(content), error)
         case {"role": str(role)}:
             for block in listed(message.get("content", message.get("parts"))):
-                _read_block(recording, role.lower(), block)
+                _read_block(recording, role.strip().lower(), block)
             for call in listed(message.get("tool_calls") or message.get("function_call")):
                 _read_chat_call(recording, call)
             read_tools(recording, message.get("tools"))

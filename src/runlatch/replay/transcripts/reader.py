@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runlatch.core.errors import InputError
 from runlatch.replay.transcripts.claude_code import is_claude_code, is_side_file, read_claude_code
 from runlatch.replay.transcripts.codex import is_codex, read_codex
@@ -73,6 +75,9 @@ def _read_file(path: Path, records: Iterator[Record], on_fault: OnFault) -> Iter
     for record in islice(records, _RECORDS_TO_RECOGNISE):
         opening.append(record)
         everything = chain(opening, records)
+        if isinstance(record.value, list) and any(is_claude_code(v) or is_codex(v) for v in record.value):
+            lines = (replace(record, value=value) for value in record.value)  # A log, saved as one array.
+            return _read_file(path, chain(lines, records), on_fault)
         if is_claude_code(record.value):
             return read_claude_code(path, everything, on_fault)
         if is_codex(record.value):
