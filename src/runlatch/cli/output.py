@@ -31,7 +31,9 @@ class Styled(NamedTuple):
         text, tone = printable(self.text), self.tone
         if not tone or not text:
             return text
-        return click.style(text, fg=_COLOURS.get(tone), bold=tone == "bold" or None, dim=tone == "dim" or None)
+        return click.style(
+            text, fg=_COLOURS.get(tone), bold=tone == "bold" or None, dim=tone == "dim" or None
+        )
 
 
 Cell = Styled | str | int | None
@@ -40,10 +42,14 @@ Cell = Styled | str | int | None
 def get_engine() -> "Engine":
     """The engine for `--config`, closed when the command ends. Use only its `act` and `query`."""
     from runlatch.config.load import load_config
+    from runlatch.sdk.address import is_server
     from runlatch.sdk.guard import open_engine
 
-    engine = open_engine(load_config(config_path()))
-    click.get_current_context().call_on_close(engine.close)
+    context, config = click.get_current_context(), load_config(config_path())
+    if context.params.get("actor") is not None and is_server(config.store):
+        raise InputError("--as works on a local store only. On a server, your token says who you are.")
+    engine = open_engine(config)
+    context.call_on_close(engine.close)
     return engine
 
 
@@ -129,7 +135,7 @@ def paragraph(text: str, indent: int = 0, tone: str = "") -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], indent: int = 0) -> None:
-    """Aligned columns, numbers to the right. Only the last column wraps, between words. Headings may be ()."""
+    """Aligned columns, numbers to the right. Only the last wraps, between words. Headings may be empty."""
     from rich.cells import cell_len
 
     given = list(rows)

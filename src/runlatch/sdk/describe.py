@@ -86,7 +86,9 @@ def gate_subject(gate: str, tool: str | None, step: str | None) -> str:
 
 def describe_origin(origin: Origin) -> str:
     """Why a target is in doubt, and the earlier record to look at."""
-    source = "" if origin.seq is None else f" (record {origin.seq}{f', {origin.tool}' if origin.tool else ''})"
+    source = (
+        "" if origin.seq is None else f" (record {origin.seq}{f', {origin.tool}' if origin.tool else ''})"
+    )
     return f"{origin.argument or 'the call'}: {origin.why.rstrip('.')}{source}"
 
 
@@ -151,12 +153,16 @@ def describe_link(link: Link, tool: str | None = None) -> Line:
         case records.Started():
             owners = {"agent": record.agent, "for": record.principal, "workflow": record.workflow}
             text = ", ".join(f"{kind} {name}" for kind, name in owners.items() if name)
-            return Line("started", text, _given(record.identified_by and f"identified by {record.identified_by}"))
+            return Line(
+                "started", text, _given(record.identified_by and f"identified by {record.identified_by}")
+            )
         case records.Judged():
             return _decision(record, tool)
         case records.Requested():
             groups = " and ".join(sorted({match.approvers or "a reviewer" for match in record.matches}))
-            return Line("requested", f"{record.request} of {groups}", (f"expires {timestamp(record.expires_at)}",))
+            return Line(
+                "requested", f"{record.request} of {groups}", (f"expires {timestamp(record.expires_at)}",)
+            )
         case records.Answered():
             headroom = f"with headroom for {counted(record.more, 'more call')}" if record.more else None
             verb = "approved" if record.approved else "rejected"
@@ -209,7 +215,9 @@ def _decision(record: Judged, tool: str | None) -> Line:
             details.append("It matches for some outcomes of the unconfirmed calls.")
     if call and call.trace:
         details += map(describe_origin, call.trace.origins)
-    details += _given(record.spent and f"spends {record.spent}", "This ends the run." if record.ends else None)
+    details += _given(
+        record.spent and f"spends {record.spent}", "This ends the run." if record.ends else None
+    )
     return Line(VERBS[record.decision], text, tuple(details))
 
 
@@ -219,6 +227,7 @@ def _outcome(record: records.Outcome, tool: str | None) -> Line:
     finder = who(record.actor) if record.actor else "a look-up"
     details = _given(
         f"{record.event.replace('_', ' ')} by {finder}" if record.event.startswith("found_") else None,
+        "The read-back confirms it." if record.event == "confirmed" else None,
         "Its read-back is overdue." if record.event == "overdue" else None,
         "Its output waits for a reviewer." if record.held else None,
         f"receipt: {describe_facts(record.receipt)}" if record.receipt else None,
