@@ -14,6 +14,7 @@ BUILT_IN = {
     "invalid-argument": ("invalid_argument",),
     "invalid-content": ("invalid_content",),
     "identity-conflict": ("identity_conflict",),
+    "definition-changed": ("definition_changed",),
     "default-decision": ("default_decision",),
     "ledger-credential": ("stop_credential",),
     "ledger-scope": ("stop_scope",),

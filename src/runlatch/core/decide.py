@@ -23,7 +23,8 @@ MAX_UNSETTLED = 10_000
 
 # These stop one step without judging it, so they do not end a run at its input or a checkpoint.
 _PASSING_STOPS = ("suspended", "run-paused", "run-ended", "run-limit")
-_UNREADABLE = ("invalid-argument", "invalid-content")
+# No policy is asked beside these: the payload cannot be read, or is a tool's definition.
+_NO_POLICY = ("invalid-argument", "invalid-content", "definition-changed")
 
 
 def decide(program: Program, state: RunState, seen: Observation, now: int) -> list[Record]:
@@ -45,7 +46,7 @@ def decide(program: Program, state: RunState, seen: Observation, now: int) -> li
     matches = list(seen.faults)
     if state.pause or state.rejected or state.status in FINAL:
         matches += _run_matches(state, seen)
-    if not (matches and any(match.rule in _UNREADABLE for match in seen.faults)):
+    if not (matches and any(match.rule in _NO_POLICY for match in seen.faults)):
         if record.call is not None:
             matches += _call_matches(program, state, record.call, now)
         if plan.sections:
@@ -180,7 +181,7 @@ def recall(program: Program, state: RunState, record: Judged) -> Observation:
     call = flight.call if flight else record.call
     plan = program.plan(record.gate, call.tool if call else None)
     evaluated = {path: record.evaluated.get(path) for path in (*plan.content, *plan.shared)}
-    faults = [m for m in record.matches if m.rule in ("suspended", "undeclared-tool", *_UNREADABLE)]
+    faults = [m for m in record.matches if m.rule in ("suspended", "undeclared-tool", *_NO_POLICY)]
     if (
         record.call
         and record.call.tool not in program.tools

@@ -8,6 +8,8 @@ from runlatch.core.records import Ended, Observed
 from runlatch.core.state import FINAL, RunState
 from runlatch.core.values import Unreadable
 from runlatch.engine.gates import enter, foreign, judge, owner, read_verdict, suspended
+from runlatch.engine.idle import idle_run
+from runlatch.engine.pins import check_definitions
 from runlatch.engine.protocol import Check, Open, Read, Reading, Verdict
 from runlatch.engine.step import Needs, Step, Tenant
 
@@ -47,6 +49,13 @@ def check(tenant: Tenant, observer: Observer, message: Check) -> Verdict:
     kind, run = message.kind, message.run
     if kind == "policy_gate" or kind == "step_output":
         return _at_gate(tenant, message, observer.content(kind, message.content, message.step))
+    if kind == "idle_run":
+        return idle_run(tenant, message)
+    if kind == "definitions":
+        return check_definitions(tenant, message)
+    if kind == "resume":
+        needs = Needs(message.step or "")
+        return tenant.step(run.id, lambda step: foreign(step.state, run) or _reentry(step), lambda _: needs)
     try:
         marks = observer.text(message.content) if kind == "text" else b""
     except (Unreadable, RecursionError) as error:

@@ -25,6 +25,8 @@ def freeze(step: Step, request: str, seen: Observation) -> None:
     secrets, visible = (tool.spec.secrets if tool else ()), set()
     if tool is not None and seen.gate == "tool_call":
         visible = {*map(root, tool.spec.targets), *tool.numbers, *tool.lists}
+    elif any(fault.rule == "definition-changed" for fault in seen.faults):
+        visible = set(seen.payload)  # a mask would hide the very text that the model is to read
     frozen = Frozen(
         masked(seen.payload, secrets, visible), seen.payload if seen.gate == "tool_result" else None
     )
