@@ -1,0 +1,240 @@
+"""What the proxy asks the guard, on either transport. It does no I/O towards the client or the server."""
+
+import threading
+from collections import Counter
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from runlatch.core.errors import InputError, RunlatchError
+from runlatch.core.operations import Report
+from runlatch.core.values import content_hash, dig
+from runlatch.engine.protocol import Check, Read
+from runlatch.integrations.mcp import results, wire
+from runlatch.integrations.mcp.definitions import Definitions
+from runlatch.integrations.mcp.identity import OPERATION_KEY, Runs, Sender, Settings
+from runlatch.integrations.mcp.wire import Message
+from runlatch.sdk.guard import Guard
+from runlatch.sdk.refusals import ApprovalRequired, refused
+from runlatch.sdk.run import Run
+from runlatch.sdk.sequence import Ticket
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+MAX_OPEN_CALLS = 1000
+MAX_HELD_REPLIES = 16
+
+_UNTRUSTED = {"resources/read": "contents", "prompts/get": "messages"}
+_ROUND = ("resultType", "inputRequests", "requestState", "_meta")
+_TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+
+
+class Call(Struct):
+    """An admitted call. It may span several requests: `input_required` rounds, or a task's."""
+
+    run: Run
+    ticket: Ticket
+    begun: bool = False  # an earlier request has reached the tool
+    passed: str | None = None  # a digest of a task's result, which a client may fetch again
+
+
+class Exchange:
+    """A message from the client and, for a request, its way to a reply."""
+
+    __slots__ = ("call", "deserted", "key", "left", "message", "run", "sender", "sent", "since")
+
+    def __init__(self, message: Message, sender: Sender, now: float) -> None:
+        self.message, self.sender, self.since = message, sender, now
+        self.key = str(message["id"]) if wire.is_request(message) else None
+        self.run: Run | None = None
+        self.call: Call | None = None
+        self.sent = False
+        self.left = False  # the caller cancelled, and gets no reply
+        self.deserted = False  # the caller closed its end, and may never read the reply
+
+    def outgoing(self) -> Message:
+        """The message with the admitted arguments, which may have gained an idempotency key."""
+        if self.call is None or not self.call.ticket.arguments:
+            return self.message
+        return {**self.message, "params": {**self.message["params"], "arguments": self.call.ticket.arguments}}
+
+
+class Gate:
+    """Refusals and failures leave as `RunlatchError`, and then nothing is to be forwarded."""
+
+    def __init__(self, guard: Guard, settings: Settings, sender: Sender, shared: bool) -> None:
+        self._engine, self._runs = guard.engine, Runs(guard, settings, sender, shared)
+        self.definitions = Definitions(guard.engine, self._runs.for_definitions(), settings.server)
+        self._lock = threading.Lock()
+        self._rounds: dict[str, list[Call]] = {}
+        self._tasks: dict[str, Call] = {}
+        self._held_replies: dict[tuple[str, int | None], Message] = {}
+
+    def admit(self, exchange: Exchange) -> Message | None:
+        """Readies a request for the server, or returns a reply in its place."""
+        request = exchange.message
+        method = request["method"]
+        if method == "tasks/result" and self._task_of(request) is None:
+            return wire.error_reply(request["id"], wire.INVALID_PARAMS, "This connection has no such task.")
+        if method != "tools/call" and method not in _UNTRUSTED:
+            return None
+        run = exchange.run = exchange.run or self._runs.of(request, exchange.sender)
+        if method != "tools/call":
+            return None
+        params = request["params"]
+        name, arguments = params["name"], params.get("arguments") or {}
+        self._refuse_look_alikes(name, arguments)
+        call = self._next_round(run, params)
+        if call is None:
+            operation = wire.meta(request, OPERATION_KEY)
+            call = Call(run, run.admit(name, arguments, operation_id=operation))
+        if call.ticket.released:
+            return self._release(request, call)
+        exchange.call = call
+        if type(extensions := dig(wire.meta(request, wire.CAPABILITIES_KEY), ("extensions",))) is dict:
+            extensions.pop(_TASKS_EXTENSION, None)  # so the server replies with a result that can be gated
+        return None
+
+    def _refuse_look_alikes(self, name: str, arguments: Message) -> None:
+        """A server that ignores case could take `Amount` where the gate has judged `amount`."""
+        if len(set(map(str.casefold, arguments))) < len(arguments):
+            counts = Counter(map(str.casefold, arguments))
+            alike = {key for key in arguments if counts[key.casefold()] > 1}
+            if not self.definitions.has_arguments(name, alike):
+                raise InputError("Two arguments have names that differ only in case. Give each one once.")
+
+    def _next_round(self, run: Run, params: Message) -> Call | None:
+        """The admitted call that this request answers a question of. Each question is answered once."""
+        state = params.get("requestState")
+        if not self._rounds or (state is None and params.get("inputResponses") is None):
+            return None
+        key = _round_key(run, params, state)
+        with self._lock:
+            if not (calls := self._rounds.get(key)):
+                return None
+            call = calls.pop()
+            if not calls:
+                del self._rounds[key]
+        try:
+            verdict = self._engine.check(Check(run=run.reference, kind="resume", step=params["name"]))
+            if not verdict.passed:
+                raise refused(verdict)
+        except RunlatchError:
+            self._park(key, call)
+            raise
+        return call
+
+    def _park(self, key: str, call: Call) -> None:
+        call.begun = True
+        with self._lock:
+            self._rounds.setdefault(key, []).append(call)
+            oldest = trim(self._rounds, MAX_OPEN_CALLS)
+        for each in oldest or ():
+            report(each, "unknown")
+
+    def _task_of(self, request: Message) -> Call | None:
+        return self._tasks.get(str(dig(request, ("params", "taskId"))))
+
+    def _release(self, request: Message, call: Call) -> Message:
+        call.run.settle(call.ticket, call.ticket.result)
+        if (result := self._held_replies.pop((call.run.id, call.ticket.number), None)) is not None:
+            return wire.reply(request["id"], result)
+        return results.rebuilt(request, call.ticket.result)
+
+    def conclude(self, exchange: Exchange, reply: Message) -> Message:
+        """The server's reply, as the client may see it."""
+        request, result = exchange.message, reply.get("result")
+        method = request["method"]
+        if exchange.call is not None:
+            return self._conclude_call(exchange.call, request, reply)
+        if method == "tasks/result":
+            if (call := self._task_of(request)) is None:
+                raise InputError("This connection no longer knows the task.")
+            if call.passed != (digest := content_hash((result, reply.get("error")))):
+                self._settle(call, reply)
+                call.passed = digest
+        elif method == "tools/list" and type(result) is dict:
+            return {**reply, "result": self.definitions.screen(result)}
+        elif exchange.run is not None and type(result) is dict:
+            found = [*results.texts_in(result.get(_UNTRUSTED[method])), *results.texts_in(result)]
+            if found:
+                exchange.run.observe("\n".join(found), source=method)
+        return reply
+
+    def _conclude_call(self, call: Call, request: Message, reply: Message) -> Message:
+        params, result = request["params"], reply.get("result")
+        kind, task = dig(result, ("resultType",)), dig(result, ("task", "taskId"))
+        if kind == "input_required" and wire.is_stateless(request):
+            assert result is not None
+            self._park(_round_key(call.run, params, result.get("requestState")), call)
+            return {**reply, "result": {key: result[key] for key in _ROUND if key in result}}
+        if params.get("task") is not None and type(task) is str:
+            assert result is not None
+            call.begun = True
+            with self._lock:
+                self._tasks[task] = call
+                oldest = trim(self._tasks, MAX_OPEN_CALLS)
+            if oldest is not None and oldest.passed is None:
+                report(oldest, "unknown")
+            return {**reply, "result": {key: result[key] for key in ("task", "_meta") if key in result}}
+        if kind not in (None, "complete"):
+            report(call, "unknown")
+            raise InputError("The server's result is of a type that cannot be checked, so it is withheld.")
+        self._settle(call, reply)
+        return reply
+
+    def _settle(self, call: Call, reply: Message) -> None:
+        ending = results.ending_of(reply)
+        outcome = "error" if call.begun and ending.report == "not_executed" else ending.report
+        try:
+            call.run.settle(call.ticket, ending.output, report=outcome, error_types=ending.error_types)
+        except ApprovalRequired:
+            with self._lock:  # the store keeps only what the gate read, which has no images
+                self._held_replies[call.run.id, call.ticket.number] = reply["result"]
+                trim(self._held_replies, MAX_HELD_REPLIES)
+            raise
+
+    def is_pending(self, run: Run, request: str) -> bool:
+        try:
+            return self._engine.read(Read(run=run.reference, request=request)).request == "pending"
+        except RunlatchError:
+            return True
+
+    def close(self) -> None:
+        """Nobody will hear the end of the calls that are between requests."""
+        with self._lock:
+            calls = [call for calls in self._rounds.values() for call in calls]
+            calls += [call for call in self._tasks.values() if call.passed is None]
+            self._rounds.clear()
+            self._tasks.clear()
+        for call in calls:
+            report(call, "unknown")
+
+
+def report(call: Call, outcome: Report, output: Any = None) -> None:
+    """Settles a try whose output no model will see. If that fails, the call stays unconfirmed."""
+    if call.begun and outcome == "not_executed":
+        outcome = "unknown"
+    with suppress(RunlatchError):
+        call.run.settle(call.ticket, output, report=outcome)
+
+
+def abandon(call: Call, reply: Message) -> None:
+    """The caller will not see this reply. If it is a success, a retry must not do the write again."""
+    ending = results.ending_of(reply)
+    is_final = dig(reply, ("result", "resultType")) in (None, "complete") and not dig(
+        reply, ("result", "task")
+    )
+    if ending.report == "success" and is_final:
+        report(call, "abandoned", ending.output)
+
+
+def _round_key(run: Run, params: Message, state: Any) -> str:
+    return content_hash((run.id, params["name"], params.get("arguments") or {}, state))
+
+
+def trim(kept: dict[K, V], limit: int) -> V | None:
+    """Takes out the oldest entry, if there is one too many."""
+    return kept.pop(next(iter(kept))) if len(kept) > limit else None

@@ -1,0 +1,95 @@
+"""Which run a request belongs to. MCP has no run id, so the first of several sources gives it."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from runlatch.core.errors import InputError
+from runlatch.core.values import content_hash
+from runlatch.engine.protocol import Check, RunRef
+from runlatch.integrations.mcp import wire
+from runlatch.sdk.guard import Guard
+from runlatch.sdk.run import Run
+
+RUN_CLAIM = "runlatch_run"
+RUN_HEADER = "runlatch-run"
+RUN_KEY = "runlatch/run"
+OPERATION_KEY = "runlatch/operation"
+VENDOR_KEYS = ("threadId", "openai/session")
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """What the proxy's operator chose. Times are in seconds."""
+
+    server: str
+    agent: str | None = None
+    principal: str | None = None
+    run: str | None = None
+    idle: float = 3600
+    wait: float = 3
+
+
+class Sender(Struct, frozen=True, kw_only=True):
+    """What the transport knows of a request."""
+
+    agent: str | None = None
+    principal: str | None = None
+    claimed_run: str | None = None
+    header_run: str | None = None
+    session: str | None = None  # only where each session is to be a run
+    headers: Mapping[str, str] = {}  # those that mirror arguments, for an upstream on HTTP
+
+
+ANYONE = Sender()
+
+
+class Runs:
+    """The runs of one connection. Unless it is `shared`, a request that names none stays in the last."""
+
+    def __init__(self, guard: Guard, settings: Settings, sender: Sender, shared: bool) -> None:
+        self._guard, self._settings, self._shared = guard, settings, shared
+        self.agent = settings.agent or sender.agent or "agent"
+        self.principal = sender.principal or settings.principal
+        self._named: Run | None = None
+        self._idle: tuple[Run, float] | None = None
+
+    def of(self, message: wire.Message, sender: Sender) -> Run:
+        sources: tuple[tuple[str, Any], ...] = (
+            ("credential", sender.claimed_run),
+            ("--run", self._settings.run),
+            ("Runlatch-Run", sender.header_run),
+            *((f"_meta.{key}", wire.meta(message, key)) for key in (RUN_KEY, *VENDOR_KEYS)),
+        )
+        for source, value in sources:
+            if value is not None and value != "":
+                if not wire.is_id(value):
+                    raise InputError(f"The run id in {source} must be text.")
+                run = self._run(str(value), source)
+                self._named = None if self._shared else run
+                return run
+        if self._named is not None:
+            return self._named
+        if sender.session is not None:  # a session's id is a secret, and a run's is not
+            return self._run(f"session_{content_hash(sender.session)[:20]}", "session")
+        return self._idle_run()
+
+    def for_definitions(self) -> RunRef:
+        name = f"definitions_{content_hash((self.agent, self.principal))[:12]}"
+        return self._run(name, "tool definitions").reference
+
+    def _idle_run(self) -> Run:
+        now, idle = time.time(), self._settings.idle  # the wall clock runs on while a laptop sleeps
+        if self._idle is None or not 0 <= now - self._idle[1] < min(idle / 10, 10):
+            owner = self._run("idle", "idle window").reference
+            verdict = self._guard.engine.check(Check(run=owner, kind="idle_run", content=int(idle * 1000)))
+            if not verdict.passed:
+                raise InputError(verdict.reason)
+            self._idle = self._run(verdict.result, "idle window"), now
+        return self._idle[0]
+
+    def _run(self, run_id: str, source: str) -> Run:
+        return self._guard.run(
+            agent=self.agent, principal=self.principal, run_id=run_id, identified_by=source
+        )
