@@ -55,26 +55,20 @@ _COLUMNS = [
 _THEN = {
     "present": "The same call now gets AlreadyDone.",
     "absent": "The same call may run again.",
-    "partial": "The same call stays refused. Finish or undo it by hand, then reconcile it as present or absent.",
+    "partial": "The same call stays refused. Finish or undo it by hand, then reconcile it again.",
     "unknown": "The same call stays refused.",
 }
 
 
-class When(click.ParamType):
+def _when(value: str) -> int:
     """Milliseconds since 1970, from an age or from a date or time, which is UTC unless it has a zone."""
-
-    name = "time"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if re.fullmatch(get_args(Duration)[1].pattern, value):
-            return max(int(time.time() * 1000) - millis(value), 0)
-        try:
-            given = datetime.fromisoformat(value)
-        except ValueError:
-            self.fail(
-                "write an age such as 24h, a date such as 2027-01-02, or a time such as 2027-01-02T12:00Z."
-            )
-        return max(int(given.replace(tzinfo=given.tzinfo or UTC).timestamp() * 1000), 0)
+    if re.fullmatch(get_args(Duration)[1].pattern, value):
+        return max(int(time.time() * 1000) - millis(value), 0)
+    try:
+        given = datetime.fromisoformat(value)
+    except ValueError:
+        raise ValueError("write an age such as 24h, or a date or time such as 2027-01-02T12:00Z.") from None
+    return max(int(given.replace(tzinfo=given.tzinfo or UTC).timestamp() * 1000), 0)
 
 
 @click.group()
@@ -139,8 +133,10 @@ def _entries(engine: "Engine", filters: dict[str, Any], limit: int | None) -> It
     metavar="NAME",
     help=f"unsettled, for the writes that wait for a look-up or a person, or one of {', '.join(_FATES)}.",
 )
-@click.option("--since", type=When(), help="From this time: a date or time (UTC), or an age such as 24h.")
-@click.option("--until", type=When(), help="Before this time.")
+@click.option(
+    "--since", type=_when, metavar="TIME", help="From this time: a date or time (UTC), or an age such as 24h."
+)
+@click.option("--until", type=_when, metavar="TIME", help="Before this time.")
 @click.option(
     "--limit",
     type=click.IntRange(1, sys.maxsize - 1),

@@ -98,7 +98,7 @@ def _spelt(place: Place) -> str:
 
 
 def _fix_time(document: Document, place: Place) -> str | None:
-    """Respells a time as RFC 3339. One with no zone could be on either side of an expiry, so it is a fault."""
+    """Respells a time as RFC 3339. One with no zone could lie on either side of an expiry."""
     node = document.root
     for step in place:
         if not isinstance(node.value, dict) or step not in node.value:

@@ -261,7 +261,7 @@ def _evidence(row: Row) -> str | None:
         return None
     for field in ("method", "location"):
         if _blank(text := getattr(evidence, field)) or text.strip().casefold() in _NO_EVIDENCE:
-            return f"evidence.{field} is unknown: provide a look-up that reads the effect back at the destination"
+            return f"evidence.{field} is unknown: provide a look-up that reads the effect back"
     if evidence.reported == "failure" and evidence.observed in ("present", "partial"):
         return f"evidence.observed is {evidence.observed}, and the tool reported failure: review the effect"
     if evidence.reported != "success" and evidence.observed in ("partial", "unknown"):

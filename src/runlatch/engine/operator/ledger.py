@@ -88,7 +88,8 @@ def list_ledger(tenant: Tenant, query: ListLedger) -> LedgerPage:
         at, _, record = query.before.partition("-")
         before = min(before, (int(at), int(record)))
     newest = Newest(tenant.store, *_likely_runs(tenant.name, query), query.tool, before)
-    reader, entries, work = _Reader(tenant), [], 0
+    reader, work = _Reader(tenant), 0
+    entries: list[LedgerEntry] = []
     for position, body in newest:
         if position[0] < (query.since or 0):
             return LedgerPage(entries=entries, next=None)
