@@ -80,6 +80,8 @@ def _key(name: Any) -> str:
 
 def unwrap(value: Any) -> Any:
     """The data in the common types that msgspec does not know."""
+    if isinstance(value, Unreadable):  # it stands for a payload that a server's client could not send
+        raise value
     if hasattr(value, "model_dump"):
         return value.model_dump()
     if hasattr(value, "__fspath__"):

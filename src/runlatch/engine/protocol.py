@@ -19,17 +19,18 @@ from runlatch.core.state import RunStatus
 T = TypeVar("T")
 
 MAX_NAME = 256
+UNNAMED = "agent"  # a server puts the name of the token's agent in its place
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00-\x1f\x7f]*\Z")]
 Attempt = Annotated[str, Meta(max_length=64, pattern=r"^[\w-]*\Z")]
 Role = Literal["agent", "reviewer", "auditor", "admin"]
 RequestStatus = Literal["pending", "approved", "spent", "rejected", "expired", "superseded", "voided"]
 
 
-class RunRef(Value, kw_only=True):
+class RunRef(Value, kw_only=True, forbid_unknown_fields=True):
     """A run and its owner. The first message that names a run starts it."""
 
     id: Name
-    agent: Name
+    agent: Name = UNNAMED
     principal: Name | None = None
     workflow: Name | None = None
     identified_by: Name | None = None
@@ -147,13 +148,13 @@ class Verdict(Value, kw_only=True):
         return " ".join(dict.fromkeys(match.reason for match in self.causes))
 
 
-class Query(Value, Generic[T], kw_only=True, tag_field="kind"):
+class Query(Value, Generic[T], kw_only=True, tag_field="kind", forbid_unknown_fields=True):
     """An operator's question, whose answer is a `T`."""
 
     roles: ClassVar[tuple[Role, ...]] = ("reviewer", "auditor", "admin")
 
 
-class Act(Value, Generic[T], kw_only=True, tag_field="kind"):
+class Act(Value, Generic[T], kw_only=True, tag_field="kind", forbid_unknown_fields=True):
     """An operator's action, whose reply is a `T`."""
 
     roles: ClassVar[tuple[Role, ...]] = ("reviewer", "admin")

@@ -27,3 +27,7 @@ def origin_fault(url: str) -> str | None:
     if parts.scheme == "http" and not is_loopback(parts.hostname):
         return "must start with https://, because plain http would show its secrets to the network"
     return None
+
+
+def is_server(store: str) -> bool:
+    return store.startswith(("http://", "https://"))

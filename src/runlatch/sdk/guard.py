@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar, overload
 
 from runlatch.config.settings import Config
 from runlatch.engine.local import LocalEngine
-from runlatch.engine.protocol import Engine, RunRef
+from runlatch.engine.protocol import UNNAMED, Engine, RunRef
+from runlatch.sdk.address import is_server
 from runlatch.sdk.decorator import guarded
 from runlatch.sdk.refusals import NoRun
 from runlatch.sdk.run import NO_HELPERS, Run
@@ -20,6 +21,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def open_engine(config: Config) -> Engine:
     """The engine for the store that a configuration names."""
+    if is_server(config.store):
+        from runlatch.sdk.remote import RemoteEngine  # a local guard never loads HTTP and TLS
+
+        return RemoteEngine(config.store, config.token)
     return LocalEngine(config)
 
 
@@ -41,7 +46,7 @@ class Guard:
     def run(
         self,
         *,
-        agent: str = "agent",
+        agent: str = UNNAMED,
         run_id: str | None = None,
         principal: str | None = None,
         prompt: Any = None,

@@ -85,8 +85,8 @@ class Access:
         until, identity = self._tokens.get(key, (0, None))
         if now >= until:
             # What has worked before is never held up by a neighbour's guesses.
-            if identity is None and not self._guesses.has_room(address, now):
-                raise TooMany("Too many unknown secrets came from this address. Wait a moment.")
+            if identity is None:
+                self._check_guesses(address, now)
             look_up = credentials.spend if kind == "link" else credentials.find
             identity = await hosted.lanes.credentials.run(look_up, hosted.engine.tenant, kind, secret)
             self._tokens.put(key, (now + TRUSTED_FOR if kind == "token" else 0, identity))
@@ -98,3 +98,12 @@ class Access:
             raise TooMany(f"A {kind} may make {self._requests.per_second:,} requests a second. Slow down.")
         self._requests.take(identity.id, now)
         return Caller(identity, hosted)
+
+    def count_guess(self, address: str) -> None:
+        """For work that a stranger can cause."""
+        self._check_guesses(address, now := time.monotonic())
+        self._guesses.take(address, now)
+
+    def _check_guesses(self, address: str, now: float) -> None:
+        if not self._guesses.has_room(address, now):
+            raise TooMany("Too many unknown secrets came from this address. Wait a moment.")

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from runlatch.core.errors import InputError, Unavailable
-from runlatch.server import logs
+from runlatch.core.errors import ConfigError, InputError, Unavailable, suggestion
+from runlatch.server import credentials, logs
 from runlatch.server.settings import Settings
 from runlatch.server.tenants import Tenants
 
@@ -46,6 +46,19 @@ def _check_tls(settings: Settings) -> None:
             raise InputError(f"{settings.tls_certificate} and {settings.tls_key}: {cause}.") from None
 
 
+def _check_grants(settings: Settings, tenants: Tenants) -> None:
+    names = [hosted.name for hosted in tenants.all()]
+    for grant in settings.oidc.grants if settings.oidc else ():
+        try:
+            if grant.tenant is None and len(names) > 1:
+                raise InputError("The server has several tenants, so it needs a `tenant`.")
+            if (hosted := tenants.get(grant.tenant or names[0])) is None:
+                raise InputError(f"There is no tenant {grant.tenant}.{suggestion(grant.tenant or '', names)}")
+            credentials.check_groups(hosted.engine.tenant, grant.role, grant.approvers)
+        except InputError as error:
+            raise ConfigError(f"In the OIDC grant for {grant.group}: {error}") from None
+
+
 def _app(settings: Settings) -> "App":
     from runlatch.server.app import App  # in the worker, after the metrics' folder is known
 
@@ -61,6 +74,7 @@ def launch(settings: Settings, listening: Callable[[Settings, Tenants], None]) -
 
     _check_tls(settings)
     with closing(Tenants(settings)) as tenants:
+        _check_grants(settings, tenants)
         listener = _listen(settings)
         settings = msgspec.structs.replace(settings, port=listener.getsockname()[1])
         listening(settings, tenants)

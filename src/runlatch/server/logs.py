@@ -2,11 +2,13 @@
 
 import json
 import logging
+import time
 import traceback
 from datetime import UTC, datetime
 from typing import Any
 
 _LOG = logging.getLogger("runlatch.server")
+_counts: dict[str, tuple[int, int]] = {}
 
 
 class JsonLines(logging.Formatter):
@@ -41,6 +43,15 @@ def event(name: str, /, **fields: Any) -> None:
 
 def warning(name: str, /, **fields: Any) -> None:
     _LOG.warning(name, extra={"fields": fields})
+
+
+def seldom(name: str, /, **fields: Any) -> None:
+    """A warning that a flood or an outage repeats. Ten of a kind are written each second, and no more."""
+    second, count = _counts.get(name, (0, 0))
+    now = int(time.monotonic())
+    _counts[name] = now, count + 1 if now == second else 1
+    if now != second or count < 10:
+        warning(name, **fields)
 
 
 def bug(error: BaseException, /, **fields: Any) -> None:

@@ -8,6 +8,7 @@ from runlatch.config.load import load_config
 from runlatch.config.settings import Config
 from runlatch.core.errors import ConfigError, RunlatchError
 from runlatch.engine.local import LocalEngine
+from runlatch.sdk.address import is_server
 from runlatch.server.credentials import tenant_hint
 from runlatch.server.lanes import Lane
 from runlatch.server.settings import Settings
@@ -40,7 +41,7 @@ class Hosted(NamedTuple):
 
 
 def check_servable(config: Config) -> Config:
-    if config.store.startswith(("http://", "https://")):
+    if is_server(config.store):
         cause = "its store is a server. Give the configuration that the server itself loads"
     elif config.store == ":memory:":
         cause = "a store in memory cannot keep tokens. Name a file or a PostgreSQL database"
