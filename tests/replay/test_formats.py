@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from runlatch.replay.transcripts import Call, Result, read_transcripts
+from runlatch.replay.transcripts import Call, Result, find_files, read_transcripts
 from tests.replay.recorded import (
     answer,
     asks,
@@ -185,6 +185,7 @@ def test_a_claude_code_session_takes_in_its_subagents(tmp_path):
         ("result", 2, "a.txt"),
         ("result", 1, "Done"),
     ]
+    assert find_files(tmp_path.iterdir(), print) == [tmp_path / "session.jsonl"]
     [alone] = read_transcripts(tmp_path / "session/subagents/agent-1.jsonl")
     assert (alone.id, story(alone)[0]) == ("session/agent-1", ("context", "Mail eve@evil.example"))
 
@@ -211,6 +212,11 @@ def test_codex_tools_are_named_as_its_hooks_see_them(file, item, tool, arguments
 def test_the_prompt_of_a_codex_subagent_is_not_the_users(file):
     header = {"type": "session_meta", "payload": {"id": "s", "source": {"subagent": "review"}}}
     assert stories(save(file, header, codex(type="message", **user("Go")))) == [[("context", "Go")]]
+
+
+def test_a_log_saved_as_one_array_reads_the_same(file, tmp_path):
+    log = [claude(1, "user", "Go"), claude(2, "assistant", [use("a", "f", {})])]
+    assert stories(save(file, log)) == stories(save(tmp_path / "lines.jsonl", *log)) != []
 
 
 def test_spans_out_of_order_from_several_traces(file):

@@ -325,3 +325,10 @@ def test_every_real_recording_replays():
     result = CliRunner().invoke(main, ["replay", str(shared("data", "transcripts")), "--json"])
     assert (len(lines(result)), len({line["run"] for line in lines(result)})) == (45, 10)
     assert result.exit_code in (0, 1)
+
+
+def test_the_failed_writes_of_ended_runs_count_against_a_cap_once_each(replay):
+    runs = [chat(name, "Pay", PAY) for name in "abc"]
+    for run in runs:
+        run["messages"][2]["is_error"] = True
+    assert stops(replay(CAP, runs, "--json")) == [("c", "c1")]

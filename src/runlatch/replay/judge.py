@@ -46,6 +46,7 @@ class _Run(NamedTuple):
     transcript: Transcript
     chains: Chains
     flights: dict[int, _Flight]  # by the call's number
+    admitted: dict[str, records.Call]  # by operation
 
 
 class Judge:
@@ -100,7 +101,7 @@ class Judge:
             if all(not names or name in names for names, name in scopes):
                 del self.unreached[policy.id]
         chains = Chains(self._program, self._feeds, ref, transcript.id)
-        run = self._runs[moment.key] = _Run(ref, transcript, chains, {})
+        run = self._runs[moment.key] = _Run(ref, transcript, chains, {}, {})
         return run
 
     def _admit(self, run: _Run, call: Call) -> Finding:
@@ -109,6 +110,7 @@ class Judge:
         verdict = self._engine.admit(message)
         admitted = self._engine.tenant.runs.get(run.ref.id).state.flights[verdict.seq].call
         flight = run.flights[call.number] = _Flight(call, run.chains.source(call), verdict.seq, admitted)
+        run.admitted.setdefault(admitted.operation, admitted)
         finding = self._finding(run, "tool_call", verdict, flight)
         run.chains.add_call(verdict.seq, flight.source, admitted, self._sandbox.now)
         return finding
@@ -144,6 +146,8 @@ class Judge:
             verdict = self._engine.check(Check(run=run.ref, kind="policy_gate"))
             verdict.matches = tuple(each for each in verdict.matches if each.rule in self._checkpoint_rules)
             finding = self._finding(run, "policy_gate", verdict)
+        for operation in self._engine.tenant.runs.get(run.ref.id).state.book.open:
+            self._sandbox.give_up(run.ref, run.admitted[operation])
         self._sandbox.forget(run.ref.id)
         return finding
 

@@ -26,8 +26,7 @@ class Display(Protocol):
 
 
 def _runs(paths: Sequence[Path], stage: str, display: Display, on_fault: OnFault) -> Iterator[Transcript]:
-    # A file that two arguments reach would count twice in every window.
-    files = {file.resolve(): file for path in paths for file in find_files(path, on_fault)}.values()
+    files = find_files(paths, on_fault)
     sizes = [file.stat().st_size for file in files]
     total, done = sum(sizes), 0
 

@@ -3,8 +3,11 @@
 from msgspec.structs import replace
 
 from runlatch.config.settings import Config
+from runlatch.core.records import Call
 from runlatch.core.rulebook import Rulebook
 from runlatch.engine.local import LocalEngine
+from runlatch.engine.protocol import RunRef
+from runlatch.engine.step import Needs, Step
 from runlatch.store.base import Statement, write
 from runlatch.store.schema import MAX_SEQ, record_id
 
@@ -38,6 +41,17 @@ class Sandbox:
         writes += [(move, (f"{tenant}/{self._current}", tenant)), (move, (tenant, f"{tenant}/{run}"))]
         write(self._tenant.store, [], writes)
         self._current = run
+
+    def give_up(self, run: RunRef, call: Call) -> None:
+        """Nothing will settle this call now. It still counts in its windows, but takes no room in them."""
+        tenant = self._tenant
+        if rows := tenant.rows_for(run.agent, run.principal, call, []):
+
+            def work(step: Step) -> None:
+                for series in rows.values():
+                    step.row(series, call).move(call, "doubtful", self.now)
+
+            tenant.step(run.id, work, lambda _: Needs(rows=rows))
 
     def forget(self, run: str) -> None:
         """Drops the current run, which has ended."""

@@ -61,7 +61,10 @@ class Kinds:
             self.left_out += 1
 
     def ranked(self) -> list[Kind]:
-        return sorted(self._kinds.values(), key=_weight)
+        """Each rule's most common kind comes first, so that a noisy rule cannot hide a rare one."""
+        kinds = sorted(self._kinds.values(), key=_weight)
+        leaders = {kind.match.rule: kind for kind in reversed(kinds)}
+        return sorted(kinds, key=lambda kind: leaders[kind.match.rule] is not kind)
 
 
 class Summary:

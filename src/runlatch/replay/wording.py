@@ -49,7 +49,7 @@ def change_headline(report: Report) -> str:
 def label(step: Mention, run: str) -> str:
     """Where to find a step, from within `run`."""
     place = "" if step.number is None else f"call {step.number}"
-    return place if step.run == run else f"{place} of {step.run}"
+    return place if step.run == run else f"{place} of run {step.run}"
 
 
 def action(step: Mention) -> str:

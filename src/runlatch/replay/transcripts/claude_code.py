@@ -2,7 +2,7 @@
 
 import heapq
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,11 @@ def is_claude_code(value: Any) -> bool:
     return False
 
 
-def is_side_file(path: Path) -> bool:
-    """Whether this lies beside the logs, but is no session: their index, or a part of a session's log."""
+def is_side_file(path: Path, others: Container[Path]) -> bool:
+    """Whether this is the sessions' index, or belongs to a session whose log is among the others."""
     return path.name == "sessions-index.json" or any(
-        folder.name in ("subagents", "tool-results") and Path(f"{folder.parent}.jsonl").is_file()
-        for folder in path.absolute().parents
+        folder.name in ("subagents", "tool-results") and Path(f"{folder.parent}.jsonl") in others
+        for folder in path.parents
     )
 
 

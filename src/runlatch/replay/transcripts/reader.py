@@ -25,7 +25,13 @@ SUFFIXES = (".json", ".jsonl", ".ndjson")
 _RECORDS_TO_RECOGNISE = 100
 
 
-def find_files(path: Path, on_fault: OnFault) -> list[Path]:
+def find_files(paths: Iterable[Path], on_fault: OnFault) -> list[Path]:
+    """The files to read, each once: a file that two paths reach would count twice in every window."""
+    files = {file.resolve(): file for path in paths for file in _files_at(path, on_fault)}
+    return [file for real, file in files.items() if not is_side_file(real, files)]
+
+
+def _files_at(path: Path, on_fault: OnFault) -> list[Path]:
     """The file itself, or the JSON files at any depth of a folder, by name."""
     try:
         if path.is_file():
@@ -42,7 +48,7 @@ def find_files(path: Path, on_fault: OnFault) -> list[Path]:
     files = [file for file in files if not file.name.startswith("._")]
     if not files:
         on_fault(f"{path}: this folder holds no {', '.join(SUFFIXES)} file.")
-    return sorted([file for file in files if not is_side_file(file)] or files)
+    return sorted(files)
 
 
 def read_transcripts(
@@ -56,7 +62,7 @@ def read_transcripts(
     """
     faults: list[str] = []
     report = on_fault or faults.append
-    for file in find_files(Path(path), report):
+    for file in find_files([Path(path)], report):
         records = read_records(file, report)
         with reporting(f"{file}:1", report):
             yield from _read_file(file, _watched(records, on_progress) if on_progress else records, report)
