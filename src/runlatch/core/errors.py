@@ -35,6 +35,10 @@ class Unavailable(RunlatchError):
     """The store, the server or a key failed, so nothing was admitted."""
 
 
+def missing_extra(extra: str, needed_by: str) -> InputError:
+    return InputError(f'{needed_by} needs more packages. In the clone, run: pip install ".[{extra}]"')
+
+
 def suggestion(name: str, known: Iterable[str], *, listing: bool = True) -> str:
     """A sentence to append to a message about a misspelt name."""
     names = sorted(known)

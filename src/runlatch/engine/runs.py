@@ -14,7 +14,7 @@ from runlatch.core.records import Link, link_hash
 from runlatch.core.series import Series
 from runlatch.core.state import RunState, apply, new_state
 from runlatch.core.values import decoder
-from runlatch.store.base import Transaction
+from runlatch.store.base import Statement, Transaction
 from runlatch.store.schema import SEQ_BITS, record_id
 
 CACHED_RUNS = 1024
@@ -27,7 +27,16 @@ pack_marks = msgspec.msgpack.Encoder().encode
 _unpack_marks = msgspec.msgpack.Decoder(Marks).decode
 _read_state = decoder(RunState).decode
 
-_SNAPSHOT = "SELECT body FROM snapshots WHERE run_key = ? AND seq > ?"
+# These two go by the run's id, so that they can be sent before its key and head are known.
+_SNAPSHOT = (
+    "SELECT s.body FROM runs r JOIN snapshots s ON s.run_key = r.key"
+    " WHERE r.tenant = ? AND r.id = ? AND s.seq > ?"
+)
+_NEWEST = (
+    f"SELECT c.body FROM runs r JOIN records c ON c.id <= (r.key << {SEQ_BITS}) + r.seq"
+    f" AND c.id > (r.key << {SEQ_BITS}) + CASE WHEN r.seq - r.seq % {SNAPSHOT_EVERY} > ?"
+    f" THEN r.seq - r.seq % {SNAPSHOT_EVERY} ELSE ? END WHERE r.tenant = ? AND r.id = ? ORDER BY c.id"
+)
 _RECORDS = "SELECT body FROM records WHERE id > ? AND id <= ? ORDER BY id"
 _MARKS = "SELECT marks FROM records WHERE id > ? AND id <= ? AND marks IS NOT NULL ORDER BY id"
 
@@ -51,7 +60,12 @@ class CachedRun:
     def forget(self) -> None:
         self._start(self.state.run)
 
-    def catch_up(self, transaction: Transaction, key: int, seq: int, head: str) -> None:
+    def news(self, tenant: str) -> list[Statement]:
+        """Reads what other processes have added to the run."""
+        run, seq = self.state.run, self.state.seq
+        return [(_SNAPSHOT, (tenant, run, seq)), (_NEWEST, (seq, seq, tenant, run))]
+
+    def catch_up(self, transaction: Transaction, tenant: str, key: int, seq: int, head: str) -> None:
         if key == self.key and head == self.state.head:
             return
         if key != self.key or seq <= self.state.seq:  # pruned, or restored from a backup
@@ -60,23 +74,21 @@ class CachedRun:
         if not key:
             return
         try:
-            self._fold(transaction, seq)
+            self._fold(transaction, tenant, seq)
             if self.state.head != head:
                 self.forget()
                 self.key = key
-                self._fold(transaction, seq)
+                self._fold(transaction, tenant, seq)
         except msgspec.DecodeError:
             self.forget()
         if self.state.head != head:
             self.forget()
             raise Unavailable(f"The records of run {self.state.run} are damaged. Run `runlatch store check`.")
 
-    def _fold(self, transaction: Transaction, seq: int) -> None:
+    def _fold(self, transaction: Transaction, tenant: str, seq: int) -> None:
         base = self.key << SEQ_BITS
         start = max(self.state.seq, seq - seq % SNAPSHOT_EVERY)
-        snapshots, rows = transaction.read(
-            (_SNAPSHOT, (self.key, self.state.seq)), (_RECORDS, (base + start, base + seq))
-        )
+        snapshots, rows = transaction.read(*self.news(tenant))
         if snapshots:
             state = _read_state(snapshots[0][0])
             if state.seq <= seq and state.sequences.keys() >= self.state.sequences.keys():

@@ -37,11 +37,13 @@ class Catalog:
         self.names = {_read_series(body): name for name, body in rows}
         self._fed: dict[object, list[Series]] = {}
 
+    @staticmethod
+    def reads(tenant: str) -> list[Statement]:
+        return [("SELECT epoch FROM tenants WHERE name = ?", (tenant,)), (_LIST, (tenant,))]
+
     @classmethod
     def load(cls, begun: Transaction, tenant: str) -> "Catalog":
-        [(epoch,)], rows = begun.read(
-            ("SELECT epoch FROM tenants WHERE name = ?", (tenant,)), (_LIST, (tenant,))
-        )
+        [(epoch,)], rows = begun.read(*cls.reads(tenant))
         return cls(epoch, rows)
 
     def fed_by(self, call: Call) -> list[Series]:
@@ -66,10 +68,16 @@ class SeriesRow:
         self._closed: dict[int, Book] | None = None
         self._changed = False
 
+    def is_due(self, now: int) -> bool:
+        return isinstance(self.value, Window) and self.value.is_due(self.series, now)
+
+    def closed_buckets(self) -> Statement:
+        return SELECT_ROW, (self._tenant, f"closed:{self._name}")
+
     def roll(self, now: int, read: Callable[[Statement], list[list[tuple[bytes]]]]) -> None:
         if isinstance(self.value, Window) and self.value.is_due(self.series, now):
             if self._closed is None:
-                [rows] = read((SELECT_ROW, (self._tenant, f"closed:{self._name}")))
+                [rows] = read(self.closed_buckets())
                 self._closed = _read_buckets(rows[0][0]) if rows else {}
             self._closed, self._changed = self.value.roll(self.series, now, self._closed), True
 

@@ -77,6 +77,7 @@ class Step:
 
     __slots__ = (
         "_cached",
+        "_due",
         "_rows",
         "_stored",
         "durable",
@@ -98,6 +99,7 @@ class Step:
         self.operation: Operation | None = None
         self.twins: list[Operation] = []
         self._rows: dict[str, SeriesRow] = {}
+        self._due: list[SeriesRow] = []  # rolled at the first use of any, to share an earlier round trip
         self.writes: list[Statement] = []
         self.durable = False
         self.replayable = True
@@ -112,7 +114,9 @@ class Step:
         for name, series in (needs.rows or {}).items():
             rows = next(rest)
             row = SeriesRow(self.tenant.name, name, series, rows[0][0] if rows else None, self.now)
-            row.roll(self.now, self.transaction.read)
+            if row.is_due(self.now):
+                self.transaction.expect(row.closed_buckets())
+                self._due.append(row)
             self._rows[name] = row
 
     def start(self, record: Started) -> None:
@@ -145,6 +149,8 @@ class Step:
         return self._cached.key << SEQ_BITS | self.state.seq
 
     def row(self, series: Series, call: Call | None) -> SeriesRow:
+        while self._due:
+            self._due.pop().roll(self.now, self.transaction.read)
         return self._rows[self.tenant.catalog.row_name(series, self.state.agent, self.state.principal, call)]
 
     def memory(self) -> Memory:
@@ -207,7 +213,7 @@ class Tenant:
         try:
             while True:
                 catalog, needs = self.catalog, plan(cached.state)
-                transaction = self._begin(run, agent, needs, attempt)
+                transaction = self._begin(cached, agent, needs, attempt)
                 try:
                     [(epoch, key, seq, head, unsealed, suspension)], *results = transaction.results
                     if attempt and (replies := results.pop()) and reply is not None:
@@ -216,7 +222,7 @@ class Tenant:
                     if epoch != catalog.epoch:
                         self.catalog = Catalog.load(transaction, self.name)
                     if head != cached.state.head or key != cached.key or self.catalog is not catalog:
-                        cached.catch_up(transaction, key, seq, head)
+                        cached.catch_up(transaction, self.name, key, seq, head)
                         if plan(cached.state) != needs:
                             continue
                     step = Step(self, cached, transaction)
@@ -242,9 +248,9 @@ class Tenant:
             self.store.flush()
         return result
 
-    def _begin(self, run: str, agent: str, needs: Needs, attempt: str) -> Transaction:
+    def _begin(self, cached: CachedRun, agent: str, needs: Needs, attempt: str) -> Transaction:
         """Locks in one order everywhere: the tenant, the run, the call, the operation, the series."""
-        name = self.name
+        name, run = self.name, cached.state.run
         locks: list[Lock] = [(self.lock, needs.exclusive), (f"run:{name}:{run}", True)]
         reads: list[Statement] = [(_HEAD, (run, agent, needs.tool, run, name))]
         if needs.digest:
@@ -259,7 +265,10 @@ class Tenant:
             reads += [(SELECT_ROW, (name, row)) for row in needs.rows]
         if attempt:
             reads.append((_ATTEMPT, (name, f"{run}\n{attempt}")))
-        return self.store.begin(locks, reads)
+        expected = cached.news(name)
+        if self.catalog.epoch < 0:
+            expected += Catalog.reads(name)
+        return self.store.begin(locks, reads, expected)
 
     def rows_for(
         self, agent: str, principal: str | None, call: Call | None, read: list[Series]

@@ -20,6 +20,9 @@ class Transaction(Protocol):
     def read(self, *statements: Statement) -> list[list[Row]]:
         """Runs further statements, in one round trip."""
 
+    def expect(self, statement: Statement) -> None:
+        """Says that a SELECT will follow, so that it can travel with an earlier read."""
+
     def commit(self, writes: Sequence[Statement], durable: bool) -> None:
         """Writes and commits, in one round trip. If `durable`, the caller then calls `Store.flush`."""
 
@@ -28,8 +31,10 @@ class Transaction(Protocol):
 
 
 class Store(Protocol):
-    def begin(self, locks: Sequence[Lock], reads: Sequence[Statement] = ()) -> Transaction:
-        """Takes the locks in the order given, then reads."""
+    def begin(
+        self, locks: Sequence[Lock], reads: Sequence[Statement] = (), expected: Sequence[Statement] = ()
+    ) -> Transaction:
+        """Takes the locks in the order given, then reads. A distant store also fetches what may follow."""
 
     def flush(self) -> None:
         """Returns once every durable commit so far is on disk. Call it with no lock held."""
@@ -56,7 +61,7 @@ def transaction(
 
 
 def write(store: Store, locks: Sequence[Lock], writes: Sequence[Statement]) -> None:
-    """Commits statements durably."""
+    """Commits statements durably, and with them every earlier commit. With none, it does only that."""
     with transaction(store, locks) as begun:
         begun.commit(writes, durable=True)
     store.flush()

@@ -19,7 +19,7 @@ def record_id(run_key: int, seq: int) -> int:
 
 
 def migrate(store: Store, types: Mapping[str, str]) -> None:
-    """Brings a store to this format in one transaction. `types` spells `{serial}` and `{bytes}`."""
+    """Brings a store to this format in one transaction. `types` spells the columns' types."""
     transaction = store.begin(
         [("migrations", True)],
         [
@@ -36,7 +36,7 @@ def migrate(store: Store, types: Mapping[str, str]) -> None:
         writes: list[Statement] = []
         for path in MIGRATIONS:
             if (number := int(path.name[:4])) > version:
-                script = path.read_text(encoding="utf-8").format_map(types)
+                script = path.read_text(encoding="utf-8").replace(" TEXT", " {text}").format_map(types)
                 writes += [(statement, ()) for statement in script.split(";\n") if statement.strip()]
                 writes.append(("INSERT INTO migrations VALUES (?)", (number,)))
         transaction.commit(writes, durable=bool(writes))

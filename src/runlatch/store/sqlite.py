@@ -16,7 +16,12 @@ from runlatch.store.private import create_private, sync_folder
 from runlatch.store.schema import migrate
 
 MEMORY = ":memory:"
-TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY KEY", "bytes": "BLOB"}
+TYPES = {
+    "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+    "key": "INTEGER PRIMARY KEY",
+    "bytes": "BLOB",
+    "text": "TEXT",
+}
 
 _PRAGMAS = (
     "PRAGMA journal_mode = WAL",
@@ -47,6 +52,9 @@ class SqliteTransaction:
             return [execute(sql, parameters).fetchall() for sql, parameters in statements]
         except sqlite3.Error as error:
             raise self._store.failure(error) from error
+
+    def expect(self, statement: Statement) -> None:
+        """There is no round trip to save."""
 
     def commit(self, writes: Sequence[Statement], durable: bool) -> None:
         assert self._connection is not None
@@ -118,7 +126,9 @@ class SqliteStore:
         if self._inode and os.stat(self.path).st_ino != self._inode:  # noqa: PTH116 (on every call)
             raise Unavailable(f"The store {self.path} was replaced while it was in use. Restart the process.")
 
-    def begin(self, locks: Sequence[Lock], reads: Sequence[Statement] = ()) -> SqliteTransaction:
+    def begin(
+        self, locks: Sequence[Lock], reads: Sequence[Statement] = (), expected: Sequence[Statement] = ()
+    ) -> SqliteTransaction:
         if not self.writing.acquire(timeout=LOCK_TIMEOUT):
             raise self.failure(TimeoutError(0, "database is locked"))
         try:

@@ -1,0 +1,1 @@
+"""The shared store, for many hosts. It needs the `postgres` extra."""

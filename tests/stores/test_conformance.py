@@ -1,0 +1,17 @@
+import uuid
+
+import pytest
+
+from runlatch.scenarios.doors import PythonDoor
+from tests.conformance.suite import conformance
+from tests.postgres import database
+
+
+@pytest.fixture(scope="module")
+def url():
+    return database()
+
+
+@conformance()
+def test_on_postgresql(case, tmp_path, url):
+    case.play(PythonDoor, tmp_path, store=url, tenant=f"t{uuid.uuid4().hex}")
