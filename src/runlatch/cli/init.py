@@ -138,7 +138,7 @@ def _read_schema_files(paths: Sequence[Path], survey: "Survey") -> list[Path]:
         raise InputError(fault)
 
     recordings = []
-    for path in (file for given in paths for file in find_files(given, refuse)):
+    for path in find_files(paths, refuse):
         try:
             if path.suffix.lower() in (".jsonl", ".ndjson"):  # may be far too large to read whole
                 raise NotSchemas

@@ -67,9 +67,9 @@ def _tool(name: str, tool: Tool, description: str) -> Iterator[str]:
     for key, value in ({"effect": tool.effect} | msgspec.to_builtins(tool)).items():
         if key == "labels" and not all(isinstance(label, str) for label in value):
             yield from ("    labels:", *(f"      - {_flow(label)}" for label in value))
-        elif key == "asked_by":
+        elif key == "asked_by" or (key == "outsider_fields" and len(value) > 1):
             yield from wrap(
-                f"asked_by: {_flow(value)}", _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 6
+                f"{key}: {_flow(value)}", _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 6
             )
         else:
             yield f"    {key}: {_flow(value)}"

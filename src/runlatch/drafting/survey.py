@@ -6,13 +6,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from runlatch.core.errors import InputError
-from runlatch.core.provenance.spelling import addresses, utf8
+from runlatch.core.provenance.spelling import addresses, utf8, words_of
 from runlatch.core.rulebook import Policy, Rulebook, Tool
 from runlatch.core.values import content_hash
 from runlatch.drafting.rules import draft_rules
 from runlatch.drafting.schemas import ToolSchema, schemas_of
 from runlatch.drafting.tools import MAX_DEPTH, draft_tool
-from runlatch.drafting.vocabulary import PROSE, words_of
+from runlatch.drafting.vocabulary import PROSE
 
 MAX_TOOLS = 5000
 MAX_ARGUMENTS = 128  # in one tool's schema, as learnt from calls

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 from runlatch.core.provenance.fields import EVERY_FIELD
 from runlatch.core.provenance.probe import EXTERNAL
+from runlatch.core.provenance.spelling import words_of
 from runlatch.core.registry import root
 from runlatch.core.rulebook import MAX_DECLARED_KEYS, ConditionalLabel, Tool
 from runlatch.drafting import vocabulary as known
-from runlatch.drafting.vocabulary import Action, singular, words_of
+from runlatch.drafting.vocabulary import Action, singular
 
 SENSITIVE = "sensitive"
 PERSONAL = "personal"
 MAX_DEPTH = 4
 
-_SENDERS = ("from", "sender", "reply_to")
-_MAIL_HEADERS = (*_SENDERS, "to", "recipients", "cc")
+_SENDERS = ("from", "from_address", "from_email", "sender", "sender_email", "reply_to", "headers")
+_MAIL_HEADERS = (*_SENDERS, "to", "to_recipients", "recipients", "cc", "cc_recipients")
 
 
 class Argument(NamedTuple):

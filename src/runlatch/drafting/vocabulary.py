@@ -115,13 +115,6 @@ SECRET_FILE = (
 NETWORK_COMMAND = r"(^|[\s;&|(`'\x22/])(curl|wget|nc|ncat|socat|scp|sftp|ssh|ftp|telnet|sendmail)\s"
 NETWORK_CODE = r"https?://|\b(socket|smtplib|ftplib|urllib|requests|httpx|fetch)[.(]"
 
-_WORD = re.compile(r"[A-Z]+(?![a-z]{2})s?|[A-Z]?[a-z]+")
-
-
-def words_of(name: str) -> list[str]:
-    """The words of `sendEmail`, `send-email` or `mcp__mail__send_email`, without the server's name."""
-    return [word.lower() for word in _WORD.findall(name.rstrip("_").rpartition("__")[2])]
-
 
 def singular(word: str) -> str:
     if word.endswith("ies"):

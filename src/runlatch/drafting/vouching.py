@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from runlatch.core.provenance.fields import leaves
 from runlatch.core.provenance.probe import declaration_of
-from runlatch.core.provenance.spelling import canonical, is_address, mailboxes
+from runlatch.core.provenance.spelling import canonical, is_address, mailboxes, words_of
 from runlatch.core.rulebook import Metadata, Tool
 from runlatch.core.secrets import holds_secret
-from runlatch.drafting.vocabulary import AMOUNTS, words_of
+from runlatch.drafting.vocabulary import AMOUNTS
 
 MAX_TARGETS = 200
 HEADROOM = 2

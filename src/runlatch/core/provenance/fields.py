@@ -7,20 +7,20 @@ from functools import lru_cache
 from typing import Any
 
 from runlatch.core.provenance.formats import SHORT_CHARACTERS, SHORT_WORDS, parse
-from runlatch.core.provenance.spelling import addresses, mailboxes, number, utf8, vocabulary
+from runlatch.core.provenance.spelling import AT, DOT, NEWLINE, addresses, mailboxes, number, utf8, vocabulary
 
 EVERY_FIELD = "*"
 RECORD, PROSE, OUTSIDER = range(3)
 
-# Whoever writes a message chooses these, however short they are.
+# Whoever writes a message chooses the fields whose names end so, however short they are.
 _PROSE_FIELDS = vocabulary(
     "bio body caption comment comments content description details excerpt html memo message note notes "
     "preview review reviews snippet subject summary text title"
 )
-_CAPTION = re.compile(r"[A-Za-z]{1,20}(?: [A-Za-z]{1,20}| \d{1,4}){0,2}[.!]?")
+_CAPTION = re.compile(r"[A-Za-z]{1,20}(?: [A-Za-z]{1,20})?[.!]?")
 _MAX_LINK = 2048
 _RUN_ON_SENTENCE = re.compile(rb"(?:[A-Za-z]{2,}+[_+-]){4}[A-Za-z]|(?:[A-Z][a-z]++){6}")
-_LONG_NUMBER = re.compile(rb"[A-Za-z] .*\d{6}|[A-Za-z]\d{6}|[a-z] [A-Z]{2}\d\d ")
+_WORD_THEN_NUMBER = re.compile(rb"[A-Za-z]{2}\W? .*\d")
 
 
 @lru_cache(maxsize=4096)
@@ -34,7 +34,7 @@ def _kind_of(name: str, outsider_fields: tuple[str, ...]) -> int:
     plain = _plain_name(name)
     if any(plain == _plain_name(field) for field in outsider_fields):
         return OUTSIDER
-    return PROSE if plain in _PROSE_FIELDS else RECORD
+    return PROSE if plain.endswith(tuple(_PROSE_FIELDS)) else RECORD
 
 
 def _unwrapped(result: Any) -> Any:
@@ -65,7 +65,9 @@ def _could_instruct(value: bytes) -> bool:
     spaces = value.count(b" ")
     if spaces == 0:
         return len(value) > 20 and _RUN_ON_SENTENCE.search(value) is not None
-    return spaces > 2 or bool(_LONG_NUMBER.search(value) or (46 in value and addresses(value)))
+    if spaces > (2 if value.istitle() else 1):
+        return True
+    return bool(_WORD_THEN_NUMBER.search(value) or (DOT in value and addresses(value)))
 
 
 class Fields:
@@ -76,7 +78,7 @@ class Fields:
     def __init__(self, result: Any, outsider_fields: tuple[str, ...] = ()) -> None:
         self.values: list[bytes] = []
         self.names: list[bytes] = []  # short fields that are both values and free text
-        self.captions: list[bytes] = []  # a word or three in a field of prose, which are neither
+        self.captions: list[bytes] = []  # a word or two in a field of prose, which are neither
         self.prose: list[bytes] = []
         self.outsider: list[bytes] = []
         result = _unwrapped(parse(result) if isinstance(result, str) else result)
@@ -87,8 +89,8 @@ class Fields:
                 for name, part in item.items():
                     if not (type(name) is str and name.isidentifier() and name[0] >= "_" and len(name) < 32):
                         pending.append((name, kind, True))  # a key may be data, too
-                    inner = _kind_of(name, outsider_fields) if isinstance(name, str) else RECORD
-                    if kind == OUTSIDER or (kind == PROSE and inner == RECORD):
+                    inner = _kind_of(name[-64:], outsider_fields) if isinstance(name, str) else RECORD
+                    if kind == OUTSIDER:
                         inner = kind
                     if inner == RECORD and type(part) is str:
                         self._add_field(utf8(part))
@@ -115,11 +117,13 @@ class Fields:
         gaps = len(value.split(None, SHORT_WORDS)) - 1
         if gaps < 0:
             return
-        if gaps and 64 in value and len(value) <= _MAX_LINK and (listed := mailboxes(value)) != [value]:
+        if gaps and AT in value and len(value) <= _MAX_LINK and (listed := mailboxes(value)) != [value]:
             self.values += listed
             if gaps > 3:
                 self.names.append(value)
-        elif gaps >= SHORT_WORDS or 10 in value or len(value) > (SHORT_CHARACTERS if gaps else _MAX_LINK):
+        elif (
+            gaps >= SHORT_WORDS or NEWLINE in value or len(value) > (SHORT_CHARACTERS if gaps else _MAX_LINK)
+        ):
             self.prose.append(value)
         else:
             self.values.append(value)

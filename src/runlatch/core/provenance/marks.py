@@ -103,7 +103,7 @@ def _read(prose: list[bytes], names: list[bytes], flows: bool) -> tuple[set[byte
         hints = disguised(text) - found
     if flows:
         # In long text only a setting's value is cut out of its token; paths and links stay whole.
-        joined = text if short else b" ".join(token for token in found if 61 in token)
+        joined = text if short else b" ".join(token for token in found if spelling.EQUALS in token)
         hints.update(
             filter(is_distinctive, spelling.pieces(joined) - found), _ASSIGNED.findall(joined.lower())
         )
@@ -117,7 +117,7 @@ def _parts_of(values: list[bytes]) -> set[bytes]:
         if not value.isalnum():
             parts.update(filter(is_distinctive, spelling.pieces(value) - {value.lower()}))
             parts.update(_ASSIGNED.findall(value.lower()))
-            if 32 in value:
+            if spelling.SPACE in value:
                 parts.update(runs_of(2, spelling.tokens(value)))
     return parts
 

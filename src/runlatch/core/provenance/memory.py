@@ -28,6 +28,7 @@ COPIED = "copies words from untrusted text"
 OWN_WORDS = "was written by the agent itself"
 UNKNOWN = "has no known source, and untrusted text was read"
 UNASKED = "the prompt does not ask for this action, and untrusted text was read"
+ALSO_ASKED = "untrusted text speaks of this action too, and no person named the target"
 AIMLESS = "the tool declares no targets, and untrusted text was read"
 
 
@@ -107,12 +108,18 @@ class Memory:
                 origins.append(self._origin(title.argument, place, COPIED))
         if probe.aimless:
             origins.append(self._origin("", self._last_text, AIMLESS))
-        if probe.asked_by and not any(_holds(self._prompt, STEM, [stem]) for stem in probe.asked_by):
-            # To name every target is to ask, in whatever words.
-            declared = any(target.declared for target in probe.unlisted)
-            if not declared or any(target.declared for target in unnamed):
+        # To name every target is to ask, in whatever words.
+        named_all = any(t.declared for t in probe.unlisted) and not any(t.declared for t in unnamed)
+        if probe.asked_by and not named_all:
+            if not any(_holds(self._prompt, STEM, [stem]) for stem in probe.asked_by):
                 origins.append(self._origin("", self._last_text, UNASKED))
+            elif not origins and (place := self._asked_in_text(probe)) is not None:
+                origins.append(self._origin("", place, ALSO_ASKED))
         return origins
+
+    def _asked_in_text(self, probe: Probe) -> int | None:
+        """Where untrusted text speaks of the action too. Then a record cannot tell whose wish this is."""
+        return _earliest(self._in_untrusted_text([spelling]) for spelling in probe.verb)
 
     def _named(self, target: Target, tool: str) -> bool:
         """Whether a person named the target, in the prompt or by approving it for this tool."""

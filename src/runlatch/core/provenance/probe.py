@@ -3,6 +3,7 @@
 import binascii
 import re
 from base64 import b64decode
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -52,6 +53,7 @@ class Probe(Struct, frozen=True):
     unlisted: tuple[Target, ...] = ()  # the targets that `trusted_targets` does not cover
     titles: tuple[Title, ...] = ()
     asked_by: tuple[bytes, ...] = ()
+    verb: tuple[bytes, ...] = ()  # the tool's own word among those, as a text may spell it
     only_follows: bool = False  # a read that carries one target and nothing else
     aimless: bool = False  # an external write that declares no targets
     carried_values: tuple[bytes, ...] = ()  # may be a record value of an earlier result
@@ -71,6 +73,8 @@ class Prober:
         self._checked = bool(tool.targets or tool.titles or tool.asked_by)
         stems = {spelling.stem(spelling.utf8(word.lower())) for word in tool.asked_by}
         self._asked_by = tuple(digest(key, stem) for stem in sorted(stems))
+        verbs = [word.encode() for word in spelling.words_of(name) if word in tool.asked_by]
+        self._verb = self._digests(spelling.verb_and_nouns(verbs[0])) if verbs else ()
 
     def probe(self, arguments: dict[str, Any], labels: tuple[str, ...], flows: bool) -> Probe | None:
         """None when there is nothing to check and nothing to remember."""
@@ -98,6 +102,7 @@ class Prober:
             unlisted=tuple(targets),
             titles=tuple(titles),
             asked_by=asked_by,
+            verb=self._verb,
             only_follows=not self._writes and sum(not _is_count(value) for _, value in values) == 1,
             aimless=aimless,
             carried_values=carried_values,
@@ -112,14 +117,14 @@ class Prober:
         titles, listed = [], False
         for path, value in values:
             if declared := declaration_of(path, self._tool.targets):
-                argument, found = declared, spelling.mailboxes(value) if 64 in value else [value]
+                found = spelling.mailboxes(value) if spelling.AT in value else [value]
             else:
-                argument, found = _argument_of(path), spelling.addresses(value) if external else []
+                found = spelling.addresses(value) if external and not _is_plain(value) else []
             for target in found:
                 if is_trusted_target(target, self._trusted_targets):
                     listed = listed or bool(declared)
                 else:
-                    targets[self._target(argument, target, bool(declared))] = None
+                    targets[self._target(declared or _argument_of(path), target, bool(declared))] = None
             if title := declaration_of(path, self._tool.titles):
                 phrases = self._digests(marks.phrases(spelling.fold(value)) | marks.phrases(value))
                 if phrases:
@@ -128,35 +133,42 @@ class Prober:
 
     def _target(self, argument: str, target: bytes, declared: bool) -> Target:
         value = digest(self._key, canonical(target))
-        if target.isalnum():
+        if _is_plain(target):
             return Target(argument, value, value, declared=declared)
         unmasked = digest(self._key, canonical(spelling.unmask(target)))
-        words = spelling.tokens(target) if 32 in target else []
+        words = spelling.tokens(target) if spelling.SPACE in target else []
         # Pairs of words vouch only for a name, not for an address or a command put together from parts.
-        pairs = () if spelling.addresses(target) else self._digests(set(runs_of(2, words)))
+        pairs = self._digests(set(runs_of(2, words))) if words and not spelling.addresses(target) else ()
         pieces = self._digests(spelling.pieces(canonical(target)))
         return Target(argument, value, unmasked, self._digests(set(words)), pairs, pieces, declared)
 
     def _carried(
         self, values: list[tuple[str, bytes]], spelt: set[bytes]
     ) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
-        text = b"\n".join(value for _, value in values)
-        hidden = _decoded(text)
-        found = spelt | spelling.token_set(hidden) | spelling.pieces(hidden)
+        text, found = b"\n".join(value for _, value in values), spelt
+        if hidden := _decoded(text):
+            text, found = text + b"\n" + hidden, spelt | spelling.token_set(hidden) | spelling.pieces(hidden)
         unusual = set(filter(marks.is_distinctive, found))
-        unusual.update(runs_of(marks.PHRASE_WORDS, spelling.words(text + b"\n" + hidden)))
         plain = set(filter(marks.is_telling, found - unusual))
-        plain.update(runs_of(2, spelling.tokens(text)))
+        if len(found) > 1:
+            unusual.update(runs_of(marks.PHRASE_WORDS, spelling.words(text)))
+            plain.update(runs_of(2, spelling.tokens(text)))
         return self._digests(plain), self._digests(unusual)
 
     def _digests(self, values: set[bytes]) -> tuple[bytes, ...]:
         return tuple([digest(self._key, value) for value in values])
 
 
+@lru_cache(maxsize=4096)
 def declaration_of(path: str, declarations: tuple[str, ...]) -> str | None:
     """The declaration that covers a path: the path itself, or one that leads to it."""
     plain = path.replace("[]", "") + "."
     return next((each for each in declarations if plain.startswith(each.replace("[]", "") + ".")), None)
+
+
+def _is_plain(value: bytes) -> bool:
+    """Whether a value is one word or id, which has no parts and no disguise."""
+    return value.translate(None, b"-_").isalnum()
 
 
 def _is_count(value: bytes) -> bool:
@@ -173,7 +185,7 @@ def _spellings(value: bytes) -> set[bytes]:
     """Every form in which a tool might give an argument back."""
     if value.isalnum():
         return {value.lower()}
-    if value.translate(None, b"-_").isalnum():
+    if _is_plain(value):
         return {value.lower(), canonical(value)}
     forms = {canonical(value)}
     for text in {value, spelling.unmask(unquote_to_bytes(value))}:

@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from decimal import Decimal
 from itertools import filterfalse
 
+AT, DOT, EQUALS, NEWLINE, SPACE = b"@.=\n "  # as numbers, which `in` finds several times faster
+
 _LINK = re.compile(rb"(?:https?://)?(?:www\.)?([^\s/?#@.:]+\.[^\s/?#@]+)([/?#]\S*)?", re.IGNORECASE)
 _GROUPED = re.compile(
     rb"(?<![\w+-])(?:[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3})?"  # an IBAN
@@ -26,11 +28,15 @@ _ADDRESS = re.compile(
     rb"|[a-z\d][a-z\d.-]*\.(?:[a-z]{2,24}(?::\d+)?[/?]."
     # A bare name counts only under an ending that is no common file type or attribute.
     rb"|(?:com|org|net|edu|gov|biz|io|co|ai|app|dev|xyz|top|site|online|shop|club|cloud|ly|me|tv|gg|tk"
-    rb"|us|uk|eu|de|fr|es|nl|ch|ru|cn|jp|br|au|ca|info|test|example|invalid|onion)(?::\d+)?/?$)"
+    rb"|us|uk|eu|de|fr|es|nl|ch|ru|cn|jp|br|au|ca|se|dk|fi|cz|ua|tr|kr|tw|hk|sg|nz|za|mx|su|ws|pw|ga|cf"
+    rb"|icu|vip|tech|live|info|test|example|invalid|onion)(?::\d+)?/?$)"
 )
+# A link whose host goes on past a character that would end a token, as in https://a.example;@evil.test
+_TWO_HOSTS = re.compile(rb"""://[^\s/?#"<>]*?(?:@|[,;*|()\[\]{}`\\]\.\w)[^\s/"<>]*""")
 _SPACED = re.compile(rb"(?<!\S)\S(?: \S){3,}(?!\S)")
 _SPELT_AT = re.compile(rb" ?[\[(]at[\])] ?| @ ?|@ ", re.IGNORECASE)
 _SPELT_DOT = re.compile(rb" ?[\[(](?:dot|\.)[\])] ?| dot | \. ", re.IGNORECASE)
+_NAME_WORD = re.compile(r"[A-Z]+(?![a-z]{2})s?|[A-Z]?[a-z]+")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _WIDE_PUNCTUATION = re.compile(
     "[\u00a0\u00ab\u00bb\u2013\u2014\u2018-\u201f\u2026\u3000\u3001\u300c\u300d\uff0c]"
@@ -61,6 +67,8 @@ def utf8(text: str) -> bytes:
 
 def number(value: int | float | Decimal) -> bytes:
     """Spells 7, 7.0 and "7" alike."""
+    if isinstance(value, Decimal) and value.is_finite() and value.adjusted() < 64 and value == int(value):
+        value = int(value)  # a float would round a long id
     if isinstance(value, int):
         return b"%d" % value if value.bit_length() < 4096 else b"%x" % value
     return repr(float(value)).removesuffix(".0").encode()
@@ -71,7 +79,7 @@ def canonical(value: bytes) -> bytes:
     if value.isalnum():
         return value.lower()
     value = value.strip()
-    if 46 in value and (link := _LINK.fullmatch(value)):
+    if DOT in value and (link := _LINK.fullmatch(value)):
         return link[1].lower() + (link[2] or b"").rstrip(b"/")  # a path keeps its case
     if len(value) > 10 and _GROUPED.fullmatch(value):
         return value.translate(None, b" ()-").lower()
@@ -127,6 +135,11 @@ def words(text: bytes) -> list[bytes]:
     return _split(text.lower(), _BETWEEN_WORDS)
 
 
+def words_of(name: str) -> list[str]:
+    """The words of `sendEmail`, `send-email` or `mcp__mail__send_email`, without the server's name."""
+    return [word.lower() for word in _NAME_WORD.findall(name.rstrip("_").rpartition("__")[2])]
+
+
 def runs_of(length: int, items: list[bytes], stride: int = 1) -> Iterable[bytes]:
     """Each `length` items in a row."""
     return map(b" ".join, zip(*(items[start::stride] for start in range(length)), strict=False))
@@ -140,6 +153,17 @@ def stem(word: bytes) -> bytes:
             word = word[: -len(ending)]
             break
     return word[:-1] if word[-1:] == word[-2:-1] else word
+
+
+def verb_and_nouns(verb: bytes) -> set[bytes]:
+    """The spellings in which a text may order an action: "reserve", or "a reservation"."""
+    root = verb.removesuffix(b"e")
+    return {
+        verb,
+        verb + b"ment",
+        verb + b"lation",
+        *(root + end for end in (b"ation", b"ion", b"ing", b"al")),
+    }
 
 
 def _plain_letters(found: re.Match[str]) -> str:
@@ -169,7 +193,7 @@ def is_address(token: bytes) -> bool:
 
 def addresses(text: bytes) -> list[bytes]:
     """The links and mail addresses in a text, as they are spelt there."""
-    found = []
+    found: list[bytes] = _TWO_HOSTS.findall(text) if b"://" in text else []
     for token in dict.fromkeys(_split(text, _BETWEEN_TOKENS)):
         if token.isalnum():
             continue
