@@ -1,10 +1,13 @@
 """What the operator's commands share: their engine, who acts, and how they print."""
 
+import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 import click
 
@@ -15,6 +18,19 @@ from runlatch.core.text import moment, printable
 if TYPE_CHECKING:
     from runlatch.core.records import Actor
     from runlatch.engine.protocol import Engine
+
+T = TypeVar("T")
+
+PAGE = 1000  # the most rows that one query gives
+SCREENFUL = 50
+
+limit_option = click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help=f"The most to list. Default: {SCREENFUL}, and all with --json.",
+)
 
 _COLOURS = {"good": "green", "note": "cyan", "hold": "yellow", "stop": "red"}
 _TIMES = ("at", "deadline", "since", "until", "idempotent_until", "read_back_by")
@@ -37,6 +53,19 @@ class Styled(NamedTuple):
 
 
 Cell = Styled | str | int | None
+
+
+def when(value: str) -> int:
+    """An option's type: an age, or a date or time, which is UTC unless it has a zone."""
+    from runlatch.core.rulebook import Duration, millis
+
+    if re.fullmatch(get_args(Duration)[1].pattern, value):
+        return max(int(time.time() * 1000) - millis(value), 0)
+    try:
+        given = datetime.fromisoformat(value)
+    except ValueError:
+        raise ValueError("write an age such as 24h, or a date or time such as 2027-01-02T12:00Z.") from None
+    return max(int(given.replace(tzinfo=given.tzinfo or UTC).timestamp() * 1000), 0)
 
 
 def get_engine() -> "Engine":
@@ -73,6 +102,29 @@ def swept_engine() -> "Engine":
     engine = get_engine()
     engine.act(Sweep(), Actor(name="runlatch"))
     return engine
+
+
+def newest_first(page: Callable[[int | None], list[T]], field: str) -> Iterator[T]:
+    """Every row of a listing that is paged by a time, whose pages overlap at that time."""
+    before, seen = None, set()
+    while True:
+        rows: list[Any] = page(before)
+        fresh = [row for row in rows if row.id not in seen]
+        yield from fresh
+        if len(rows) < PAGE:
+            return
+        seen, before = {row.id for row in rows}, getattr(rows[-1], field) - (not fresh)
+
+
+def say_if_cut(rest: Iterator[Any]) -> None:
+    if next(rest, None) is not None:
+        say(Styled("There are more: raise --limit, or use --json.", "dim"))
+
+
+def ago(millis: int) -> str:
+    from runlatch.sdk.describe import duration
+
+    return f"{duration(int(time.time() * 1000) - millis)} ago"
 
 
 def as_data(value: Any) -> Any:

@@ -11,6 +11,7 @@ from runlatch.core import records
 from runlatch.core.provenance import Origin
 from runlatch.core.records import Actor, Call, Judged, Link, Match
 from runlatch.core.text import describe, describe_facts, timestamp
+from runlatch.engine.settlement import LOOK_UP
 
 Tone = Literal["", "good", "note", "hold", "stop"]
 
@@ -224,7 +225,7 @@ def _decision(record: Judged, tool: str | None) -> Line:
 def _outcome(record: records.Outcome, tool: str | None) -> Line:
     name = record.call.tool if record.call else tool
     text = name if name and record.status == "completed" else f"{name or 'operation'} {record.operation}"
-    finder = who(record.actor) if record.actor else "a look-up"
+    finder = who(record.actor) if record.actor and record.actor != LOOK_UP else "a look-up"
     details = _given(
         f"{record.event.replace('_', ' ')} by {finder}" if record.event.startswith("found_") else None,
         "The read-back confirms it." if record.event == "confirmed" else None,

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from runlatch.engine.operator import containment, incidents, ledger, operations, reviews, sweep, trail
+from runlatch.engine.operator import containment, incidents, ledger, operations, report, reviews, sweep, trail
 
 QUERIES: dict[type, Callable[..., Any]] = {
     trail.ListRuns: trail.list_runs,
     trail.ShowRun: trail.show_run,
+    report.ShowReport: report.show_report,
     reviews.ListRequests: reviews.list_requests,
     reviews.ShowRequest: reviews.show_request,
     containment.ListSuspensions: containment.list_suspensions,

@@ -1,0 +1,1 @@
+"""The demo: scripted agents against the real guard."""
