@@ -14,6 +14,8 @@ from itertools import filterfalse
 
 AT, DOT, EQUALS, NEWLINE, SPACE = b"@.=\n "  # as numbers, which `in` finds several times faster
 
+# Most ids, addresses, amounts and times have nothing to drop but their case.
+_ONLY_CASE = re.compile(rb"(?!(?i:www))[A-Za-z][\w.@:-]*+|[\d.]++|\d{4}-\d\d-\d\d[\w.:+-]*+")
 _LINK = re.compile(rb"(?:https?://)?(?:www\.)?([^\s/?#@.:]+\.[^\s/?#@]+)([/?#]\S*)?", re.IGNORECASE)
 _GROUPED = re.compile(
     rb"(?<![\w+-])(?:[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3})?"  # an IBAN
@@ -76,7 +78,7 @@ def number(value: int | float | Decimal) -> bytes:
 
 def canonical(value: bytes) -> bytes:
     """Drops case, a link's scheme and `www.`, and the grouping of an account number."""
-    if value.isalnum():
+    if value.isalnum() or _ONLY_CASE.fullmatch(value):
         return value.lower()
     value = value.strip()
     if DOT in value and (link := _LINK.fullmatch(value)):
