@@ -16,22 +16,18 @@ if TYPE_CHECKING:
 _HTTP_ONLY = ("issuer", "jwks_url", "resource", "allow_origin", "run_per_session")
 
 
-class Seconds(click.ParamType):
+def duration(value: str) -> float:
     """A number of seconds, or a duration as the configuration writes it."""
+    from runlatch.core.rulebook import millis
 
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from runlatch.core.rulebook import millis
-
-        text = str(value).strip().lower()
-        try:
-            seconds = millis(text) / 1000 if text[-1:].isalpha() else float(text)
-        except (ValueError, KeyError):
-            seconds = -1
-        if not 0 <= seconds <= millis("52w") / 1000:
-            self.fail(f"{value!r} is not a duration, such as 30s, 15m or 2h.", param, ctx)
-        return seconds
+    text = str(value).strip().lower()
+    try:
+        seconds = millis(text) / 1000 if text[-1:].isalpha() else float(text)
+    except (ValueError, KeyError):
+        seconds = -1
+    if not 0 <= seconds <= millis("52w") / 1000:
+        raise ValueError(f"{value!r} is not a duration, such as 30s, 15m or 2h.")
+    return seconds
 
 
 def _need_http() -> None:
@@ -55,7 +51,7 @@ def _server(command: tuple[str, ...], url: str | None, headers: tuple[str, ...])
     _need_http()
     from runlatch.integrations.mcp.remote import Remote, checked_host, read_headers
 
-    name = f"{checked_host(url)}-{content_hash(url)[:8]}"
+    name = f"{checked_host(url, bool(headers))}-{content_hash(url)[:8]}"
     return partial(Remote, url, read_headers(headers, os.environ)), name
 
 
@@ -67,14 +63,15 @@ def _server(command: tuple[str, ...], url: str | None, headers: tuple[str, ...])
 @click.option("--agent", envvar="RUNLATCH_AGENT", help="The agent that calls.  [default: agent]")
 @click.option("--principal", help="The person that the agent acts for.")
 @click.option("--run", envvar="RUNLATCH_RUN", metavar="ID", help="Put every call in this run.")
-@click.option("--idle", type=Seconds(), default="1h", show_default=True, help="The quiet that ends a run.")
-@click.option("--wait", type=Seconds(), default="3s", show_default=True, help="How long a held call waits.")
+@click.option("--idle", type=duration, default="1h", show_default=True, help="The quiet that ends a run.")
+@click.option("--wait", type=duration, default="3s", show_default=True, help="How long a held call waits.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve Streamable HTTP at /mcp, in place of stdio.")
 @click.option("--issuer", metavar="URL", help="Require a bearer token, a JWT from this issuer.")
 @click.option("--jwks-url", metavar="URL", help="The issuer's keys.")
 @click.option("--resource", metavar="URL", help="The proxy's public address, which is the tokens' audience.")
 @click.option("--allow-origin", multiple=True, metavar="ORIGIN", help="A browser origin that may call.")
 @click.option("--run-per-session", is_flag=True, help="Make each HTTP session a run of its own.")
+@click.option("--was", hidden=True, expose_value=False)  # for `mcp unwrap`
 @config_option
 def proxy(
     command: tuple[str, ...],
@@ -105,7 +102,9 @@ def proxy(
     if settings.idle < 1:
         raise InputError("--idle is at least a second.")
     if listen is None:
-        from runlatch.integrations.mcp.stdio import serve_stdio as serve
+        from runlatch.integrations.mcp.stdio import serve_stdio
+
+        serve = partial(serve_stdio)
     else:
         _need_http()
         from runlatch.integrations.mcp.access import Access

@@ -66,7 +66,7 @@ class Relay:
             return exchange
         with self._lock:
             if key in self._open or key in self._cancelled:  # its reply could be taken for the other's
-                fault = "This id is in use by an earlier request."
+                fault = wire.ID_IN_USE
             elif len(self._open) >= MAX_OPEN_CALLS:
                 fault = f"This connection has {MAX_OPEN_CALLS:,} open requests."
             else:
@@ -103,18 +103,19 @@ class Relay:
                 return
         self._upstream.send(exchange.outgoing(), exchange.sender.headers)
 
-    def leave(self, key: str) -> None:
-        """The caller no longer waits. A call that was not forwarded never will be."""
+    def leave(self, key: str) -> bool:
+        """The caller no longer waits. Returns whether the server has the request; if not, it never will."""
         with self._lock:
             if (exchange := self._open.get(key)) is None:
-                return
+                return False
             exchange.left = True
             if not exchange.sent:
-                return
+                return False
             self._cancelled[key] = self._open.pop(key)
             trim(self._cancelled, MAX_OPEN_CALLS)
         if exchange.call is not None:
             report(exchange.call, "unknown")
+        return True
 
     def desert(self, spared: list[Exchange]) -> None:
         """The client has closed its end. Of the calls that were not forwarded, only the `spared` will be."""
@@ -127,9 +128,17 @@ class Relay:
                 exchange.left = exchange.left or not (exchange.sent or exchange in spared)
 
     def close(self, grace: float) -> None:
+        """Servers drop their work when their input ends, so the open requests get `grace` seconds first."""
         self.desert([])
-        self._upstream.close(grace)
+        until = time.monotonic() + grace
+        while time.monotonic() < until and self._is_busy():
+            time.sleep(0.01)
+        self._upstream.close(min(grace, 1))
         self.on_end("The proxy has stopped.")
+
+    def _is_busy(self) -> bool:
+        with self._lock:
+            return any(each.message["method"] != "subscriptions/listen" for each in self._open.values())
 
     # From the server
 
@@ -144,11 +153,12 @@ class Relay:
         elif exchange.left:
             if exchange.call is not None:
                 abandon(exchange.call, message)
+            self._fail(exchange, "The caller left.", arrived=True)
         else:
             self._conclude(exchange, {**message, "id": exchange.message["id"]})
 
     def on_failure(self, key: str, reason: str, *, arrived: bool) -> None:
-        if (exchange := self._claim(key)) is not None and not exchange.left:
+        if (exchange := self._claim(key)) is not None:
             self._fail(exchange, reason, arrived)
 
     def on_end(self, reason: str) -> None:
@@ -185,7 +195,8 @@ class Relay:
     def _reply(self, exchange: Exchange, reply: Message) -> bool:
         assert exchange.key is not None
         with self._lock:
-            self._open.pop(exchange.key, None)
+            if self._open.get(exchange.key) is exchange:
+                del self._open[exchange.key]
         return not exchange.left and self._client.deliver(reply, exchange.key)
 
     def _fail(self, exchange: Exchange, reason: str, arrived: bool) -> None:

@@ -124,7 +124,7 @@ def rebuilt(request: Message, output: Any) -> Message:
 
 def refusal(request: Message, text: str, verdict: Verdict | None = None, withheld: bool = False) -> Message:
     """A tool error, which the model reads. A request that expects no tool result gets a protocol error."""
-    facts = {}
+    facts: dict[str, Any] = {}
     if verdict is not None:
         facts = {"decision": verdict.decision, "reasonCodes": verdict.reason_codes, "withheld": withheld}
         known = {"request": verdict.request, "operation": verdict.operation, "receipt": verdict.receipt}

@@ -1,0 +1,231 @@
+"""A server on Streamable HTTP. It gets the operator's headers, and never the client's token."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Coroutine, Iterable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from runlatch.core.errors import InputError
+from runlatch.core.values import dig, encode
+from runlatch.integrations.mcp import headers as names
+from runlatch.integrations.mcp import wire
+from runlatch.integrations.mcp.events import Events
+from runlatch.integrations.mcp.upstream import Listener, hear, note
+from runlatch.integrations.mcp.wire import Message
+from runlatch.sdk.address import is_loopback
+
+_RESUMPTIONS = 3  # in a row, with nothing new
+_PROMPTLY = 30  # seconds for what the proxy waits on: the handshake, and notifications
+_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.LocalProtocolError)
+
+
+def checked_host(url: str, has_secrets: bool = False) -> str:
+    try:
+        parts = httpx.URL(url)
+        urlsplit(url).port  # noqa: B018 - raises where it is out of range
+    except (httpx.InvalidURL, ValueError):
+        raise InputError("--upstream is not a URL.") from None
+    if parts.scheme not in ("http", "https") or not parts.host:
+        raise InputError("--upstream must start with https:// or http://.")
+    if parts.scheme == "http" and (has_secrets or parts.userinfo) and not is_loopback(parts.host):
+        raise InputError(
+            "--upstream must start with https://: plain http would show its credentials to the network."
+        )
+    return parts.host
+
+
+def read_headers(lines: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """Values can come from the environment, because any user can read a process's arguments."""
+
+    def variable(name: str) -> str:
+        if not environment.get(name):
+            raise InputError(f"--header needs the environment variable {name}, which is not set.")
+        return environment[name]
+
+    headers = {}
+    for line in lines:
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if not re.fullmatch(names.TOKEN, name):
+            raise InputError("--header is written 'NAME: VALUE'.")
+        value = (
+            re.sub(r"\$\{(\w+)\}", lambda m: variable(m[1]), value)
+            if colon
+            else variable(names.HEADER_VARIABLE + name)
+        )
+        if not (value.isascii() and value.strip().isprintable()):
+            raise InputError(f"The value of --header {name} must be one line of ASCII.")
+        headers[name] = value.strip()
+    return headers
+
+
+class Remote:
+    """Its requests run on an event loop of its own, where a cancelled one can close its stream."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], listener: Listener) -> None:
+        self._url, self._listener = url, listener
+        self._http = httpx.AsyncClient(
+            headers={"accept": "application/json, text/event-stream", **headers},
+            timeout=httpx.Timeout(None, connect=10),
+            limits=httpx.Limits(max_connections=None),
+            trust_env=not is_loopback(checked_host(url)),
+        )
+        self._session: dict[str, str] = {}
+        self._schemas: dict[str, Any] = {}
+        self._open: dict[str, Message] = {}
+        self._streams: dict[str, Future[None]] = {}
+        self._is_closed, self._lock = False, threading.Lock()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> Future[None]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def send(self, message: Message, headers: Mapping[str, str]) -> None:
+        method, key = message.get("method"), str(message["id"]) if wire.is_request(message) else None
+        if method == "notifications/cancelled":
+            cancelled = str(dig(message, ("params", "requestId")))
+            if wire.is_stateless(self._open.get(cancelled, {})):  # there, a closed stream is the cancellation
+                if (stream := self._streams.get(cancelled)) is not None:
+                    stream.cancel()
+                return
+        if key is not None:
+            self._open[key] = message
+        with self._lock:
+            sending = None if self._is_closed else self._start(self._post(message, key, headers))
+        if sending is None:
+            if key is not None:
+                self._listener.on_failure(key, "The proxy has stopped.", arrived=False)
+        elif key is not None and method != "initialize":
+            self._streams[key] = sending
+            sending.add_done_callback(lambda _: self._streams.pop(key, None))
+        else:  # what follows must not overtake it
+            wait([sending], _PROMPTLY)
+
+    def _headers(self, message: Message, mirrored: Mapping[str, str]) -> dict[str, str]:
+        if not wire.is_stateless(message):
+            return self._session
+        if message["method"] == "tools/call" and message["params"]["name"] in self._schemas:
+            params = message["params"]
+            mirrored = dict(names.parameters(self._schemas[params["name"]], params.get("arguments")))
+        return {**mirrored, **names.routing(message)}
+
+    async def _post(self, message: Message, key: str | None, mirrored: Mapping[str, str]) -> None:
+        events, arrived = Events(), True
+        try:
+            headers = {"content-type": "application/json", **self._headers(message, mirrored)}
+            async with self._http.stream(
+                "POST", self._url, content=encode(message), headers=headers
+            ) as reply:
+                if message.get("method") == "initialize" and names.SESSION in reply.headers:
+                    self._session[names.SESSION] = reply.headers[names.SESSION]
+                status = reply.status_code
+                arrived = reply.is_success or status >= 500 or status in (408, 499)
+                reason = (
+                    "The server sent no reply." if reply.is_success else f"The server said HTTP {status}."
+                )
+                if status == 404 and names.SESSION in headers:
+                    reason = "The server has ended the session."
+                    await self._fail(key, reason, arrived=False)
+                    return await asyncio.to_thread(self._listener.on_end, reason)
+                await self._read(reply, events, key)
+        except OverflowError:
+            reason, events.last_id = f"The reply is larger than {wire.MAX_MESSAGE_BYTES >> 20} MiB.", ""
+        except (httpx.HTTPError, OSError, ValueError) as error:
+            arrived = not isinstance(error, _NOT_SENT)
+            reason = "The connection to the server broke." if arrived else "The server cannot be reached."
+        except asyncio.CancelledError:
+            self._open.pop(key or "", None)
+            raise
+        if key in self._open and events.last_id and not wire.is_stateless(message):
+            await asyncio.sleep(events.retry)
+            await self._follow(events, key)
+        await self._fail(key, reason, arrived)
+        if message.get("method") == "notifications/initialized":
+            self._listening = asyncio.create_task(self._follow(Events(), None))
+
+    async def _fail(self, key: str | None, reason: str, arrived: bool) -> None:
+        if key is not None and self._open.pop(key, None) is not None:
+            note(reason)
+            await asyncio.to_thread(self._listener.on_failure, key, reason, arrived=arrived)
+
+    async def _follow(self, events: Events, key: str | None) -> None:
+        """Resumes a request's stream or, with no key, listens for what the server says unasked."""
+        failures = 0
+        while failures < _RESUMPTIONS:
+            before, is_open = events.last_id, False
+            headers = self._session | ({"last-event-id": before} if before else {})
+            events.restart()
+            with suppress(httpx.HTTPError, OSError, ValueError, OverflowError):
+                async with self._http.stream("GET", self._url, headers=headers) as reply:
+                    if not (is_open := reply.is_success):
+                        return
+                    await self._read(reply, events, key)
+            if key is not None and key not in self._open:
+                return
+            failures = 0 if events.last_id != before or (is_open and key is None) else failures + 1
+            await asyncio.sleep(max(events.retry, 0.05))
+
+    async def _read(self, reply: httpx.Response, events: Events, key: str | None) -> None:
+        kind, body = reply.headers.get("content-type", "").lower(), bytearray()
+        async for chunk in reply.aiter_bytes():
+            if kind.startswith("text/event-stream"):
+                for data in events.feed(chunk):
+                    await asyncio.to_thread(hear, self, data, key)
+                if key is not None and key not in self._open:
+                    return
+            else:
+                body += chunk
+                if len(body) > wire.MAX_MESSAGE_BYTES:
+                    raise OverflowError
+        if body and key is not None and kind.startswith("application/json"):
+            with suppress(wire.Malformed):
+                message = wire.from_server(bytes(body))
+                if "jsonrpc" in message and "method" not in message and key in self._open:
+                    # An error from the transport's own checks does not know the request's id.
+                    message["id"] = self._open[key]["id"]
+                    await asyncio.to_thread(self.on_message, message, key)
+
+    # It hears the server first, to learn what later requests need.
+
+    def on_message(self, message: Message, key: str | None) -> None:
+        request = {} if "method" in message else self._open.pop(str(message.get("id")), {})
+        revision, tools = (dig(message, ("result", name)) for name in ("protocolVersion", "tools"))
+        if request.get("method") == "initialize" and type(revision) is str:
+            self._session[names.VERSION] = revision
+        elif request.get("method") == "tools/list" and type(tools) is list:
+            self._schemas |= {str(dig(tool, ("name",))): dig(tool, ("inputSchema",)) for tool in tools}
+        self._listener.on_message(message, key)
+
+    def on_failure(self, key: str, reason: str, *, arrived: bool) -> None:
+        self._open.pop(key, None)
+        self._listener.on_failure(key, reason, arrived=arrived)
+
+    def on_end(self, reason: str) -> None:
+        self._listener.on_end(reason)
+
+    async def _close(self) -> None:
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if names.SESSION in self._session:
+            with suppress(httpx.HTTPError):
+                await self._http.delete(self._url, headers=self._session, timeout=1)
+        await self._http.aclose()
+
+    def close(self, grace: float) -> None:
+        with self._lock:
+            was_closed, self._is_closed = self._is_closed, True
+        if not was_closed:
+            wait([self._start(self._close())], grace + 2)
+            self._loop.call_soon_threadsafe(self._loop.stop)

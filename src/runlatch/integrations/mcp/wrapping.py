@@ -1,0 +1,214 @@
+"""Puts the proxy before the servers in a client's settings. Each entry says how to undo that."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import tomllib
+from collections.abc import Callable, Collection, Iterator
+from copy import deepcopy
+from itertools import pairwise
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from runlatch.core.errors import InputError, suggestion
+from runlatch.core.values import dig
+from runlatch.integrations.mcp import jsonc
+from runlatch.integrations.mcp.headers import HEADER_VARIABLE
+
+Entry = dict[str, Any]
+
+MAX_BYTES = 16 << 20
+
+_SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",), ("context_servers",))
+_URL_KEYS = ("url", "serverUrl", "httpUrl")
+_SIGN_IN = ("auth", "token", "header", "env", "args")
+
+
+class _Left(Exception):
+    """An entry stays as it is, for this reason."""
+
+
+def is_wrapped(entry: Entry) -> bool:
+    arguments = entry.get("args")
+    is_ours = PureWindowsPath(str(entry.get("command"))).stem == "runlatch"
+    return is_ours and type(arguments) is list and "proxy" in arguments[:3]
+
+
+def _wrapped(entry: Entry, program: str, options: list[str]) -> Entry:
+    """`--was` keeps what the new entry cannot show of the old one."""
+    if is_wrapped(entry):
+        raise _Left("already guarded")
+    command, arguments = entry.get("command"), entry.get("args", [])
+    if command is None:
+        return _bridged(entry, program, options)
+    if type(command) is not str or not command or type(arguments) is not list:
+        raise _Left("NOT guarded: `command` must be text, and `args` a list")
+    if " " in command and not arguments and not shutil.which(command):
+        raise _Left("NOT guarded: move its arguments from `command` to `args` first")
+    was = ["--was", "args"] if entry.get("args") == [] else []
+    return _with(entry, {"command": program, "args": [*options, *was, "--", command, *arguments]})
+
+
+def _with(entry: Entry, changes: Entry) -> Entry:
+    """`args`, if new, goes after `command`."""
+    result = {}
+    for key, value in entry.items():
+        result[key] = changes.get(key, value)
+        if key == "command" and "args" not in entry:
+            result["args"] = changes["args"]
+    return result
+
+
+def _bridged(entry: Entry, program: str, options: list[str]) -> Entry:
+    url_key = next((key for key in _URL_KEYS if type(entry.get(key)) is str), None)
+    if url_key is None:
+        raise _Left("NOT guarded: it has no command or URL")
+    kind, headers = entry.get("type", ""), entry.get("headers", {})
+    if "http" not in str(kind).lower() and (kind or entry[url_key].rstrip("/").endswith("/sse")):
+        raise _Left("NOT guarded: the proxy speaks stdio and Streamable HTTP only")
+    others = [key for key in entry if key != "headers" and any(word in key.lower() for word in _SIGN_IN)]
+    if others or type(headers) is not dict:
+        raise _Left(f"NOT guarded: the proxy cannot take over its `{[*others, 'headers'][0]}`")
+    named = [word for name in headers for word in ("--header", name)]
+    arguments = [*options, "--was", f"{url_key},{kind}", *named, "--upstream", entry[url_key]]
+    changes: dict[str, Entry] = {
+        url_key: {"command": program, "args": arguments},
+        "type": {"type": "stdio"},
+        "headers": {"env": {HEADER_VARIABLE + name: value for name, value in headers.items()}},
+    }
+    return {new: value for key in entry for new, value in changes.get(key, {key: entry[key]}).items()}
+
+
+def _unwrapped(entry: Entry) -> Entry:
+    if not is_wrapped(entry):
+        raise _Left("was not guarded")
+    arguments = entry["args"]
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    given = {str(option): value for option, value in pairwise(own)}
+    if command := arguments[len(own) + 1 :]:
+        result = _with(entry, {"command": command[0], "args": command[1:]})
+        return {key: value for key, value in result.items() if key != "args" or value or "--was" in given}
+    environment = entry.get("env", {})
+    if "--was" not in given or "--upstream" not in given or not _are_headers(environment):
+        raise _Left("still guarded: it was set up or changed by hand, so undo it by hand")
+    url_key, _, kind = str(given["--was"]).partition(",")
+    changes: dict[str, Entry] = {
+        "command": {url_key: given["--upstream"]},
+        "args": {},
+        "type": {"type": kind} if kind else {},
+        "env": {
+            "headers": {name.removeprefix(HEADER_VARIABLE): value for name, value in environment.items()}
+        },
+    }
+    return {new: value for key in entry for new, value in changes.get(key, {key: entry[key]}).items()}
+
+
+def _are_headers(environment: Any) -> bool:
+    return type(environment) is dict and all(name.startswith(HEADER_VARIABLE) for name in environment)
+
+
+def _sections(settings: Any) -> Iterator[dict[str, Any]]:
+    projects = dig(settings, ("projects",))
+    for scope in (settings, *(projects.values() if type(projects) is dict else ())):
+        yield from (section for path in _SECTIONS if type(section := dig(scope, path)) is dict)
+
+
+def _changed_toml(text: str, new: Any) -> str:
+    import tomlkit
+
+    def update(table: Any, values: dict[str, Any]) -> None:
+        for key in [key for key in table if key not in values]:
+            del table[key]
+        for key, value in values.items():
+            old = table.get(key)
+            if isinstance(old, dict) and type(value) is dict:
+                update(old, value)
+            elif isinstance(old, list) and old and value and old != value and key == "args":
+                while len(old) > len(value):  # in place, to keep the comments among them
+                    del old[0]
+                for item in reversed(value[: len(value) - len(old)]):
+                    old.insert(0, item)
+            elif old != value:
+                table[key] = value
+
+    document = tomlkit.parse(text)
+    update(document, new)
+    return tomlkit.dumps(document)
+
+
+def _rewrite(
+    file: Path, only: Collection[str], change: Callable[[str, Entry], tuple[Entry, str]]
+) -> list[str]:
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise InputError(f"{file}: the file is larger than {MAX_BYTES >> 20} MiB.")
+        mark, text = b"\xef\xbb\xbf" * data.startswith(b"\xef\xbb\xbf"), data.decode("utf-8-sig")
+        root = None if file.suffix.lower() == ".toml" else jsonc.parse(text)
+        settings = tomllib.loads(text) if root is None else deepcopy(root.value)
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file}: the file is not UTF-8 text. Save it as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{file}:{error.lineno}: this is not JSON: {error.msg}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file}: cannot be read: {error}.") from None
+    entries = [(s, name) for s in _sections(settings) for name in s if type(s[name]) is dict]
+    if not entries:
+        raise InputError(f"{file}: it lists no MCP server under `mcpServers`, `servers` or `mcp_servers`.")
+    names = [name for _, name in entries]
+    for name in sorted(set(only) - set(names)):
+        raise InputError(f"{file}: it has no server {name}.{suggestion(name, names)}")
+    lines, is_changed = [], False
+    for section, name in entries:
+        if not only or name in only:
+            try:
+                section[name], outcome = change(name, section[name])
+                is_changed = True
+            except _Left as reason:
+                outcome = str(reason)
+            lines.append(f"{name}: {outcome}")
+    if not is_changed:
+        return [*lines, f"{file} is unchanged."]
+    text = _changed_toml(text, settings) if root is None else jsonc.changed(text, root, settings)
+    if (tomllib.loads(text) if root is None else jsonc.parse(text).value) != settings:
+        raise InputError(f"{file}: its layout cannot be kept, so it is unchanged. Edit it by hand.")
+    _replace(file, mark + text.encode())
+    return [*lines, f"Wrote {file}. Restart the client."]
+
+
+def _replace(file: Path, data: bytes) -> None:
+    """All or nothing, through a link, with the file's own permissions."""
+    target = file.resolve()
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".runlatch-") as folder:
+            with (fresh := Path(folder, target.name)).open("wb") as opened:
+                opened.write(data)
+                opened.flush()
+                os.fsync(opened.fileno())
+            shutil.copymode(target, fresh)
+            fresh.replace(target)
+    except OSError as error:
+        raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
+
+
+def wrap_file(file: Path, config: Path, agent: str | None, only: Collection[str] = ()) -> list[str]:
+    """Returns what to tell the user. Clients start servers from any folder, so the paths are absolute."""
+    program = str(Path(shutil.which(sys.argv[0]) or sys.argv[0]).absolute())
+    options = ["proxy", "--config", str(config.absolute()), *(["--agent", agent] if agent else [])]
+
+    def change(name: str, entry: Entry) -> tuple[Entry, str]:
+        outcome = "guarded"
+        if "command" not in entry and not entry.get("headers"):
+            outcome += ". If it needs a browser sign-in, give it a --header or unwrap it"
+        return _wrapped(entry, program, [*options, "--name", name]), outcome
+
+    return _rewrite(file, only, change)
+
+
+def unwrap_file(file: Path, only: Collection[str] = ()) -> list[str]:
+    return _rewrite(file, only, lambda _, entry: (_unwrapped(entry), "no longer guarded"))
