@@ -28,7 +28,7 @@ from runlatch.cli.output import (
 )
 from runlatch.core.ledger import BOUNDARIES, Disposition, Effect, assess
 from runlatch.core.ledger_entries import Fate, LedgerEntry
-from runlatch.core.lifecycle import HAPPENED, UNSETTLED
+from runlatch.core.lifecycle import HAPPENED
 from runlatch.core.rulebook import Duration, millis
 from runlatch.core.text import printable, timestamp
 
@@ -183,7 +183,7 @@ def _print_entries(entries: list[LedgerEntry]) -> None:
         paragraph(", ".join(facts), 2, "dim")
         if entry.repair:
             paragraph(entry.repair, 2)
-    if any(entry.outcome in UNSETTLED and entry.outcome != "in_flight" for entry in entries):
+    if any(entry.unsettled and entry.outcome != "in_flight" for entry in entries):
         say()
         say("Settle a write with: runlatch reconcile OPERATION --effect present|absent|partial")
 

@@ -16,7 +16,7 @@ from runlatch.core.ledger import (
     Row,
     findings,
 )
-from runlatch.core.lifecycle import HAPPENED, Status
+from runlatch.core.lifecycle import HAPPENED, UNSETTLED, Status
 from runlatch.core.live_ledger import declared_boundaries, row_of
 from runlatch.core.operations import Operation
 from runlatch.core.records import Judged, Link, Value
@@ -49,6 +49,7 @@ class LedgerEntry(Value, kw_only=True):
     decision: Decision
     reason_codes: tuple[str, ...]
     outcome: Fate
+    unsettled: bool  # it refuses its twin until its caller, a look-up or a person settles it
     read_back: ReadBack | None
     review: Reviewed | None
     receipt: dict[str, Any]
@@ -133,6 +134,7 @@ def entry_of(
         decision=record.decision,
         reason_codes=tuple(dict.fromkeys(codes)),
         outcome=fate,
+        unsettled=fate in UNSETTLED and call.retry != "safe",
         read_back=_read_back(operation, now),
         review=review,
         receipt=operation.receipt if operation else {},

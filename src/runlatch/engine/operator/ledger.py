@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from runlatch.core.ledger import Disposition
 from runlatch.core.ledger_entries import Fate, LedgerEntry, Reviewed, entry_of
-from runlatch.core.lifecycle import UNSETTLED, Status
+from runlatch.core.lifecycle import Status
 from runlatch.core.live_ledger import RULES
 from runlatch.core.operations import Operation
 from runlatch.core.records import Answered, Call, Judged, Link, Outcome, Value
@@ -75,11 +75,7 @@ def _likely_runs(tenant: str, query: ListLedger) -> tuple[str, list[Any]]:
 def _fits(entry: LedgerEntry, query: ListLedger) -> bool:
     if query.disposition not in (None, entry.disposition):
         return False
-    if query.outcome == "unsettled":
-        return (
-            entry.outcome in UNSETTLED and entry.row.action is not None and entry.row.action.effect == "write"
-        )
-    return query.outcome in (None, entry.outcome)
+    return entry.unsettled if query.outcome == "unsettled" else query.outcome in (None, entry.outcome)
 
 
 def list_ledger(tenant: Tenant, query: ListLedger) -> LedgerPage:

@@ -49,4 +49,4 @@ def reconcile(tenant: Tenant, act: Reconcile, actor: Actor) -> Status:
             return None
         raise Denied(f"{act.operation} is {status.replace('_', ' ')}, so it cannot be found {act.effect}.")
 
-    return move_operation(tenant, act.operation, event, actor).status
+    return move_operation(tenant, act.operation, event, actor, attempt=act.attempt).status
