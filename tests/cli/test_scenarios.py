@@ -90,6 +90,13 @@ def test_a_malformed_step_is_bad_input_at_its_line(desk, step, cause):
     assert cause in fault
 
 
+def test_the_clock_stays_inside_the_calendar(desk):
+    write(desk, "- wait: 36500d\n- {call: pay, arguments: {amount: 1}}")
+    desk("test")
+    write(desk, "- wait: 36500d\n- wait: 1s")
+    assert "waits for more than" in desk("test", status=2)
+
+
 def test_a_file_as_people_save_it(desk):
     text = "scenarios:\n  -\n  - name: café\n    steps:\n      -\n      - checkpoint:\n      - call: fetch\n"
     (desk.folder / "scenarios.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")

@@ -8,6 +8,7 @@ def test_my_door(case, tmp_path):
     case.play(MyDoor, tmp_path)
 """
 
+import shutil
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +80,8 @@ class Case:
 
     def play(self, make_door, folder, **settings):
         """Writes folder/runlatch.yaml, with `settings` such as store= or tenant=, and plays."""
+        for policy in self.scenario.file.parent.glob(f"{self.scenario.file.stem}.*.yaml"):
+            shutil.copy(policy, folder)
         path = Path(folder, "runlatch.yaml")
         path.write_text(self.scenario.source.text + (yaml.safe_dump(settings) if settings else ""), "utf-8")
         config, clock = load_config(path), Clock() if self.moves_clock else None

@@ -9,8 +9,10 @@ from runlatch.config.documents import Document, Place, read_document
 from runlatch.config.load import load_config, parse_config
 from runlatch.config.settings import Config
 from runlatch.core.errors import ConfigError, suggestion
-from runlatch.core.rulebook import Spec
-from runlatch.scenarios.steps import KINDS, Kill, Revive, Step
+from runlatch.core.rulebook import Spec, millis
+from runlatch.scenarios.steps import KINDS, Kill, Revive, Step, Wait
+
+MAX_WAIT = "36500d"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _CONFIGURATION_KEYS = ("tools", "extends", "rules", "policies")
@@ -119,6 +121,8 @@ def _scenarios(document: Document, path: Path, faults: list[str]) -> Iterator[Sc
                 steps.append((document.line(at), _step(document, at, keys)))
             except ConfigError as error:
                 faults += error.faults
+        if sum(millis(step.wait) for _, step in steps if isinstance(step, Wait)) > millis(MAX_WAIT):
+            faults.append(document.fault(place, f"this scenario waits for more than {MAX_WAIT} in all."))
         source = _source(document, path, place, entry.config) or shared
         yield Scenario(entry.name, path, document.line(place), source, entry, tuple(steps))
 

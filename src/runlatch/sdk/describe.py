@@ -19,7 +19,7 @@ Tone = Literal["", "good", "note", "hold", "stop"]
 VERBS = {"allow": "allowed", "warn": "warned", "require_approval": "held", "block": "blocked"}
 _WOULD = {"warn": "warn", "require_approval": "hold", "block": "block"}
 _TONES: dict[Tone, tuple[str, ...]] = {
-    "good": ("allowed", "approved", "completed", "present", "resolved", "revived", "spent"),
+    "good": ("allowed", "approved", "completed", "present", "resolved", "revived", "spent", "verified"),
     "note": ("warned", "acknowledged", "shadow"),
     "hold": ("held", "pending", "paused", "requested", "unknown", "partial", "withheld", "open", "in flight"),
     "stop": ("blocked", "rejected", "failed", "suspended", "triggered", "voided"),

@@ -171,3 +171,54 @@ scenarios:
       - {call: adjust, arguments: {delta: "10.50"}}
       - {call: adjust, arguments: {delta: "-0.25"}}
       - facts: {tools.invoice.numericSums.eur: 0.3, tools.adjust.numericSums.delta: 10.25}
+
+  - name: reading a list that passed its cap blocks
+    config: |
+      tools:
+        screen: {effect: read, trusted: true, metadata: {run_fact_arg_keys: [payee]}}
+        pay: {arguments: [payee]}
+      rules:
+        - id: unscreened
+          when: action.tool == "pay" and action.arguments.payee not in run.tools.screen.argValues.payee
+          decision: warn
+    steps:
+      - {call: screen, arguments: {payee: "p{n}"}, repeat: 256}
+      - {call: pay, arguments: {payee: p256}}
+      - {call: screen, arguments: {payee: p257}}
+      - {call: pay, arguments: {payee: p1}, expect: {decision: block, reason_codes: rule_error}}
+
+  - name: a rule reads who and where
+    principal: carol
+    config: |
+      tools: {post: {}}
+      rules:
+        - {id: not-in-draft, when: step == "draft" and principal == "carol", gate: tool_call, decision: block}
+    steps:
+      - {call: post, step: draft, expect: block}
+      - {call: post, step: publish}
+
+  - name: pinned to the checkpoint, a chain lets every call run and then pauses the run
+    config: |
+      tools:
+        pay: {metadata: {run_fact_numeric_keys: [amount]}}
+      chains:
+        - {template: repeated_low_value, tool: pay, field: amount, min_calls: 10, min_total: 4000,
+           max_each: 500, gate: policy_gate}
+    steps:
+      - {call: pay, arguments: {amount: 480}, repeat: 9}
+      - checkpoint: early
+      - {call: pay, arguments: {amount: 100}, repeat: 3}
+      - facts: {tools.pay: {calls: 12, numericSums.amount: 4620, numericMaximums.amount: 480}}
+      - {checkpoint: release, expect: require_approval}
+
+  - name: a chain that is not pinned fires at a checkpoint too
+    config: |
+      tools:
+        grant: {metadata: {run_fact_key: grant}}
+        use: {metadata: {run_fact_key: use}}
+      chains: [{template: capability_then_use, capability: grant, use: use, decision: warn}]
+    steps:
+      - call: grant
+      - checkpoint: early
+      - {call: use, expect: warn}
+      - {checkpoint: late, expect: warn}

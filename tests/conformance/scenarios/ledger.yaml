@@ -65,3 +65,10 @@ scenarios:
       - incidents: 0
       - wait: 16m
       - incidents: 1
+
+  - name: a write that nothing can verify is stopped
+    steps:
+      - call: update
+        arguments: {account: a1, rows: 1}
+        credential: *good
+        expect: {decision: block, reason_codes: verify_effect}
