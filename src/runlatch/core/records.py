@@ -165,6 +165,7 @@ class Answered(Kind, kw_only=True, tag="answer"):
     approved: bool
     groups: tuple[str, ...]  # those that the answer stands for; "" is any reviewer
     expires_at: int
+    config: str = ""  # the rulebook that said who may answer
     more: int = 0
     comment: str = ""
 

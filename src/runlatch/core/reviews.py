@@ -141,6 +141,7 @@ def answer(
         approved=approved,
         groups=tuple(groups),
         expires_at=now + program.approval_ttl,
+        config=program.hash,
         more=more,
         comment=comment,
     )

@@ -32,7 +32,7 @@ def describe(value: Any) -> str:
     if type(value) is list:
         more = f", and {len(value) - 8} more" if len(value) > 8 else ""
         return f"[{', '.join(map(describe, value[:8]))}{more}]"
-    if type(value) is Decimal:
+    if type(value) is Decimal and abs(value.adjusted()) < 100:  # a huge exponent stays one
         text = f"{value:,f}"
         return text.rstrip("0").rstrip(".") if "." in text else text
     if type(value) is int:

@@ -14,7 +14,7 @@ from runlatch.core.state import RunState
 from runlatch.core.values import decoder
 from runlatch.engine.frozen import freeze
 from runlatch.engine.protocol import MAX_NAME, RunRef, Verdict
-from runlatch.engine.runs import Marks
+from runlatch.engine.runs import WAS_SEALED, Marks
 from runlatch.engine.step import Step
 
 read_verdict = decoder(Verdict).decode
@@ -53,6 +53,10 @@ def enter(step: Step, run: RunRef) -> Verdict | None:
     if (refused := foreign(state, run)) is not None:
         return refused
     if not state.seq:
+        if step.transaction.read((WAS_SEALED, (step.tenant.name, run.id)))[0]:
+            return refusal(
+                "run_ended", f"Run {run.id} was pruned, and its facts with it. Use another run id."
+            )
         check_name("An agent's name", run.agent)
         for what, name in (("A principal", run.principal), ("A workflow", run.workflow)):
             if name is not None:

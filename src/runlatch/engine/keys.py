@@ -33,7 +33,7 @@ class Keys:
             raise Unavailable(f"What is stored for {belongs_to} has been altered.") from None
 
 
-def _secret(path: Path | None, may_create: bool) -> bytes:
+def read_secret(path: Path | None, may_create: bool) -> bytes:
     if path is None:
         return os.urandom(32)
     try:
@@ -55,7 +55,7 @@ def pinned_keys(store: Store, tenant: str, path: Path | None) -> Keys:
     """The tenant's keys. Another key would give other digests, and so miss twins and approvals."""
     select = ("SELECT key_fingerprint FROM tenants WHERE name = ?", (tenant,))
     pinned = store.query(*select)
-    keys = Keys(_secret(path, may_create=not pinned), tenant)
+    keys = Keys(read_secret(path, may_create=not pinned), tenant)
     if not pinned:
         insert = "INSERT INTO tenants (name, key_fingerprint) VALUES (?, ?) ON CONFLICT DO NOTHING"
         write(store, [], [(insert, (tenant, keys.fingerprint))])

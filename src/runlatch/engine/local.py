@@ -1,6 +1,6 @@
 """The engine on a store that this process reaches itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +15,19 @@ from runlatch.core.values import canonical
 from runlatch.engine import admission, checks, settlement
 from runlatch.engine.gates import check_name
 from runlatch.engine.keys import pinned_keys
-from runlatch.engine.protocol import Act, Admit, Check, Open, Query, Read, Reading, RunRef, Settle, Verdict
+from runlatch.engine.protocol import (
+    Act,
+    Admit,
+    Check,
+    Export,
+    Open,
+    Query,
+    Read,
+    Reading,
+    RunRef,
+    Settle,
+    Verdict,
+)
 from runlatch.engine.series import register
 from runlatch.engine.step import Tenant
 from runlatch.store.base import Statement, Store, transaction
@@ -43,8 +55,13 @@ class LocalEngine:
             self.tenant = Tenant(config, program, store, keys)
             _keep_rulebook(self.tenant)
             register(store, self.tenant.name, program.shared_series)
+            if config.notify:
+                from runlatch.engine.notify.outbox import Outbox
+
+                self.tenant.outbox = Outbox(self.tenant)
         except BaseException:
-            self.close()
+            if self._own_store is not None:
+                self._own_store.close()
             raise
         self._observer = Observer(program, keys.digest)
         self._has_input_rules = bool(program.plan("input").sections)
@@ -80,17 +97,28 @@ class LocalEngine:
         return checks.read(self.tenant, message)
 
     def act(self, message: Act[T], actor: Actor) -> T:
-        from runlatch.engine.operator.catalog import ACTS  # an agent's process never loads these
+        from runlatch.engine.operator.attempts import once  # an agent's process never loads these
+        from runlatch.engine.operator.catalog import ACTS
 
         check_name("An operator's name", actor.name)
-        return ACTS[type(message)](self.tenant, _validated(message), actor)  # type: ignore[no-any-return]
+        act = _validated(message)
+        return once(self.tenant, act, lambda: ACTS[type(act)](self.tenant, act, actor))  # type: ignore[no-any-return]
 
     def query(self, message: Query[T]) -> T:
         from runlatch.engine.operator.catalog import QUERIES
 
         return QUERIES[type(message)](self.tenant, _validated(message))  # type: ignore[no-any-return]
 
+    def export(
+        self, message: Export, progress: Callable[[int, int], None] = lambda *_: None
+    ) -> Iterator[bytes]:
+        from runlatch.engine.export import export_bundle
+
+        return export_bundle(self.tenant, _validated(message), progress)
+
     def close(self) -> None:
+        if self.tenant.outbox is not None:
+            self.tenant.outbox.close()
         if self._own_store is not None:
             self._own_store.close()
 

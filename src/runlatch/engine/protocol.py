@@ -4,6 +4,7 @@
 A mutation with an `attempt` id is done once: the same id gets the first reply again.
 """
 
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Meta
@@ -22,6 +23,7 @@ MAX_NAME = 256
 UNNAMED = "agent"  # a server puts the name of the token's agent in its place
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00-\x1f\x7f]*\Z")]
 Attempt = Annotated[str, Meta(max_length=64, pattern=r"^[\w-]*\Z")]
+Moment = Annotated[int, Meta(ge=0, lt=253_402_300_800_000)]  # before the year 10000
 Role = Literal["agent", "reviewer", "auditor", "admin"]
 RequestStatus = Literal["pending", "approved", "spent", "rejected", "expired", "superseded", "voided"]
 
@@ -161,6 +163,16 @@ class Act(Value, Generic[T], kw_only=True, tag_field="kind", forbid_unknown_fiel
     attempt: Attempt = ""
 
 
+class Export(Value, kw_only=True, forbid_unknown_fields=True):
+    """An auditor's bundle of one run, or of a period. With neither, the period is all time."""
+
+    roles: ClassVar[tuple[Role, ...]] = ("auditor", "admin")
+    run: Name | None = None
+    since: Moment | None = None
+    until: Moment | None = None  # not included
+    checkpoints: Annotated[tuple[int, ...], Meta(max_length=1000)] = ()  # sizes of trees to prove growth from
+
+
 class Engine(Protocol):
     """Synchronous and safe across threads. It never waits for a person and never calls user code.
 
@@ -175,4 +187,5 @@ class Engine(Protocol):
     def read(self, message: Read) -> Reading: ...
     def act(self, message: Act[T], actor: Actor) -> T: ...
     def query(self, message: Query[T]) -> T: ...
+    def export(self, message: Export, progress: Callable[[int, int], None] = ...) -> Iterator[bytes]: ...
     def close(self) -> None: ...

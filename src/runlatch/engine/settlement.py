@@ -132,6 +132,7 @@ def move_operation(
     event: Callable[[Operation, int], Event | None],
     actor: Actor | None,
     result: Any = None,
+    attempt: str = "",
 ) -> Operation:
     """Applies an event from outside a try, in the run of the operation's latest try."""
     while True:
@@ -146,6 +147,8 @@ def move_operation(
             operation = step.operation
             if operation is None or (operation.run, operation.ticket) != (known.run, known.ticket):
                 return None  # it was tried again meanwhile
+            if not step.state.seq:
+                raise NotFound(f"{operation_id} is settled, and its run {known.run} was pruned.")
             if (happened := event(operation, step.now)) is None:
                 return operation
             outcome, operation = conclude(operation, happened, step.now)
@@ -165,5 +168,5 @@ def move_operation(
         def needs(state: RunState, known: Operation = known) -> Needs:
             return _needs(tenant, state, known.call, [])
 
-        if (moved := tenant.step(known.run, work, needs)) is not None:
+        if (moved := tenant.step(known.run, work, needs, attempt=attempt, reply=read_operation)) is not None:
             return moved

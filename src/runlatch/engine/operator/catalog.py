@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from runlatch.engine.operator import containment, incidents, ledger, operations, report, reviews, sweep, trail
+from runlatch.engine.operator import (
+    containment,
+    evidence,
+    incidents,
+    ledger,
+    operations,
+    report,
+    reviews,
+    sweep,
+    trail,
+)
 
 QUERIES: dict[type, Callable[..., Any]] = {
     trail.ListRuns: trail.list_runs,
@@ -12,6 +22,7 @@ QUERIES: dict[type, Callable[..., Any]] = {
     reviews.ListRequests: reviews.list_requests,
     reviews.ShowRequest: reviews.show_request,
     containment.ListSuspensions: containment.list_suspensions,
+    evidence.ListSigningKeys: evidence.list_signing_keys,
     incidents.ListIncidents: incidents.list_incidents,
     ledger.ListLedger: ledger.list_ledger,
     operations.ListUnsettled: operations.list_unsettled,
@@ -21,6 +32,9 @@ ACTS: dict[type, Callable[..., Any]] = {
     reviews.Answer: reviews.answer,
     containment.Kill: containment.kill,
     containment.Revive: containment.revive,
+    evidence.Seal: evidence.seal,
+    evidence.IssueCheckpoint: evidence.issue_checkpoint,
+    evidence.RotateSigningKey: evidence.rotate_signing_key,
     incidents.Handle: incidents.handle,
     operations.Reconcile: operations.reconcile,
     sweep.Sweep: sweep.sweep,
