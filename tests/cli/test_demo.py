@@ -13,13 +13,14 @@ def test_the_demo_fits_a_terminal_and_leaves_nothing_behind(tmp_path):
 
 def test_each_call_passes_alone_and_each_chain_is_stopped(tmp_path):
     rows = [event for event in play_demo(tmp_path) if isinstance(event, Row)]
-    assert {row.alone for row in rows} == {"allowed", "allowed x88"}
+    assert {row.alone for row in rows[:-2]} == {"allowed", "allowed x88"}
     assert [row.guarded for row in rows] == [
         *("allowed", "allowed", "blocked"),
         *("allowed x88", "held", "allowed", "held"),
         *("allowed", "held"),
         *("allowed", "blocked"),
         *("unknown", "blocked", "already done"),
+        *("verified", "failed"),
     ]
 
 
@@ -29,6 +30,8 @@ def test_a_kept_demo_has_work_for_an_operator(desk):
     assert [row["tool"] for row in desk.rows("requests", *config)] == ["export_customers", "pay"]
     assert [row["kind"] for row in desk.rows("incidents", *config)] == ["trigger"]
     assert desk.rows("show", "batch-9", *config)[-2]["record"]["status"] == "unknown"
+    desk("evidence", "verify", "kept/batch-7.zip", "--key", "kept/public-key.txt")
+    desk("evidence", "verify", "kept/altered.zip", "--key", "kept/public-key.txt", status=1)
 
 
 def test_the_demo_overwrites_nothing(desk):

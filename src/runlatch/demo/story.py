@@ -7,6 +7,7 @@ from typing import Any
 
 from runlatch.core.records import Actor
 from runlatch.core.text import describe, describe_facts
+from runlatch.demo.audit import audit
 from runlatch.demo.stage import Event, Heading, Note, Row, Stage
 from runlatch.engine.operator.reviews import Answer
 from runlatch.sdk.refusals import AlreadyDone, ApprovalRequired
@@ -15,7 +16,7 @@ from runlatch.sdk.refusals import AlreadyDone, ApprovalRequired
 def play_demo(folder: Path) -> Iterator[Event]:
     """Plays in a new or empty folder. It leaves two requests pending, an unknown outcome and an incident."""
     with closing(Stage(folder)) as stage:
-        for scene in (_leak, _payments, _export, _connector, _lost_reply):
+        for scene in (_leak, _payments, _export, _connector, _lost_reply, audit):
             yield from scene(stage)
         _leave_an_unknown_outcome(stage)
 
