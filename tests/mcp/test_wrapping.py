@@ -1,0 +1,152 @@
+"""`mcp wrap` and `mcp unwrap`."""
+
+import json
+import sys
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runlatch.core.errors import InputError
+from runlatch.integrations.mcp import jsonc
+from runlatch.integrations.mcp.wrapping import is_wrapped, unwrap_file, wrap_file
+from tests.mcp.rigs import Piped, codes_of, configure
+from tests.support import BIN, runlatch
+
+CONFIG = Path("/etc/runlatch.yaml")
+EDITOR = """\ufeff{
+\t// Für die Arbeit
+\t"inputs": [{"id": "token", "ratio": 1.10}],
+\t"servers": {
+\t\t"git": {
+\t\t\t"command": "uvx", /* fast */
+\t\t\t"args": [
+\t\t\t\t"mcp-server-git", // the server
+\t\t\t\t"--", "--was",
+\t\t\t],
+\t\t\t"env": {"URL": "https://example.com//x"},
+\t\t},
+\t\t"bare": {"command": "server"},
+\t\t"empty": {"args": [], "command": "server"},
+\t\t"remote": {"type": "http", "url": "https://example.com/mcp", "headers": {"Key": "${input:token}"}},
+\t\t"untyped": {"serverUrl": "https://example.com/mcp"},
+\t\t"old": {"type": "sse", "url": "https://example.com/sse"},
+\t\t"signed": {"url": "https://example.com/mcp", "oauth": {}},
+\t}
+}
+""".replace("\n", "\r\n")
+CODEX = """model = "any" # mine
+
+[mcp_servers.git]
+command = "uvx"  # fast
+args = ["mcp-server-git", '--repository', "."]
+
+[mcp_servers.git.env]
+A = "b"
+
+[mcp_servers.bare]
+command = "server"
+
+# The rest
+[projects."/home/me"]
+trust_level = "trusted"
+"""
+
+
+@pytest.fixture(autouse=True)
+def as_the_command(monkeypatch):
+    monkeypatch.setattr(sys, "argv", [str(BIN / "runlatch")])
+
+
+def test_unwrapping_gives_back_every_byte(tmp_path):
+    (real := tmp_path / "real.json").write_bytes(EDITOR.encode())
+    real.chmod(0o600)
+    (file := tmp_path / "mcp.json").symlink_to(real)
+    lines = wrap_file(file, CONFIG, "editor")
+    wrapped = real.read_bytes()
+    servers = jsonc.parse(wrapped.decode()).value["servers"]
+    assert [name for name in servers if not is_wrapped(servers[name])] == ["old", "signed"]
+    assert [line.partition(":")[0] for line in lines if "NOT guarded" in line] == ["old", "signed"]
+    assert servers["git"]["args"][-5:] == ["--", "uvx", "mcp-server-git", "--", "--was"]
+    assert servers["remote"]["env"] == {"RUNLATCH_HEADER_Key": "${input:token}"}
+    assert b"// the server" in wrapped
+
+    assert "git: already guarded" in wrap_file(file, CONFIG, None)
+    assert real.read_bytes() == wrapped
+    unwrap_file(file)
+    assert (real.read_bytes().decode(), real.stat().st_mode & 0o777, file.is_symlink()) == (
+        EDITOR,
+        0o600,
+        True,
+    )
+
+
+def test_toml_keeps_its_comments(tmp_path):
+    (file := tmp_path / "config.toml").write_text(CODEX)
+    wrap_file(file, CONFIG, None)
+    assert all(map(is_wrapped, tomllib.loads(file.read_text())["mcp_servers"].values()))
+    unwrap_file(file)
+    assert file.read_text() == CODEX
+
+
+text = st.text(st.characters(codec="utf-8"), max_size=6)
+entries = st.fixed_dictionaries(
+    {"command": st.sampled_from(["npx", "C:\\é.exe"])},
+    optional={"args": st.lists(text | st.just("--")), "env": st.dictionaries(text, text)},
+) | st.fixed_dictionaries(
+    {"url": st.just("https://example.com/mcp")},
+    optional={
+        "type": st.just("streamable-http"),
+        "headers": st.dictionaries(text, text),
+        "timeout": st.just(5),
+    },
+)
+shuffled = entries.flatmap(lambda entry: st.permutations(list(entry.items()))).map(dict)
+
+
+@given(st.dictionaries(text.filter(lambda name: name != "--"), shuffled, min_size=1), st.booleans())
+def test_nothing_is_lost_even_where_the_client_rewrites_the_file(tmp_path_factory, servers, sort_keys):
+    file, settings = (
+        tmp_path_factory.getbasetemp() / "claude.json",
+        {"projects": {"/p": {"mcpServers": servers}}},
+    )
+    file.write_text(json.dumps(settings, indent=2))
+    wrap_file(file, CONFIG, None)
+    wrapped = json.loads(file.read_bytes())
+    assert all(map(is_wrapped, wrapped["projects"]["/p"]["mcpServers"].values()))
+    file.write_text(json.dumps(wrapped, sort_keys=sort_keys))
+    unwrap_file(file)
+    assert json.loads(file.read_bytes()) == settings
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'{\n"mcpServers": {"a" 1}}', r"mcp.json:2: .*Expecting ':'"),
+        (b'{"mcpServers": {"a": {}, "a": {}}}', "given twice"),
+        (b'{"mcpServers": {}}', "lists no MCP server"),
+        (b"", "not JSON"),
+        (b"[" * 5000, "Nested"),
+        ("{}".encode("utf-16"), "UTF-8"),
+        (b'{"mcpServers": {"git": {}}}', "no server gti. Did you mean 'git'"),
+    ],
+    ids=lambda value: value if type(value) is str else "",
+)
+def test_a_bad_file_is_left_alone(tmp_path, content, cause):
+    (file := tmp_path / "mcp.json").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        wrap_file(file, CONFIG, None, ["gti"])
+    assert file.read_bytes() == content
+
+
+def test_a_wrapped_server_is_guarded_from_any_folder(tmp_path):
+    configure(tmp_path, "tools: {read: {effect: read}}")
+    (file := tmp_path / ".mcp.json").write_text('{"mcpServers": {"a": {"command": "cat", "args": []}}}')
+    assert runlatch("mcp", "wrap", ".mcp.json", cwd=tmp_path).stdout.startswith("a: guarded\n")
+    entry = json.loads(file.read_text())["mcpServers"]["a"]
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    with closing(Piped([entry["command"], *entry["args"]], elsewhere)) as client:
+        assert codes_of(client.result_of("tools/call", name="other")) == ["undeclared_tool"]
