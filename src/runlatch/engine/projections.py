@@ -49,8 +49,12 @@ def project(step: "Step", record: Record, call: Call | None) -> None:
     elif type(record) is Requested:
         where = (step.tenant.name, record.request, step.state.run, step.state.agent, tool)
         step.writes.append((_REQUEST, (*where, step.record_id, step.now, record.expires_at)))
+        if step.tenant.outbox is not None:
+            step.tenant.outbox.requested(step, record)
     elif type(record) is Answered:
         _answered(step, record)
+        if step.tenant.outbox is not None:
+            step.tenant.outbox.answered(step, record)
     elif type(record) is Lapsed:
         step.writes.append((_CLOSE, (record.status, step.tenant.name, record.request)))
 
@@ -105,5 +109,10 @@ def open_incident(
     tool: str | None,
     last_signal: int = 0,
 ) -> None:
-    row = (step.tenant.name, incident_id(kind, about), kind, summary, run, agent, tool)
+    incident = incident_id(kind, about)
+    if step.tenant.outbox is not None:
+        step.tenant.outbox.incident(
+            step, incident=incident, kind=kind, summary=summary, run=run, agent=agent, tool=tool
+        )
+    row = (step.tenant.name, incident, kind, summary, run, agent, tool)
     step.writes.append((_INCIDENT, (*row, step.now, step.now, last_signal)))

@@ -37,6 +37,7 @@ _NEWEST = (
     f" AND c.id > (r.key << {SEQ_BITS}) + CASE WHEN r.seq - r.seq % {SNAPSHOT_EVERY} > ?"
     f" THEN r.seq - r.seq % {SNAPSHOT_EVERY} ELSE ? END WHERE r.tenant = ? AND r.id = ? ORDER BY c.id"
 )
+WAS_SEALED = "SELECT 1 FROM leaves WHERE tenant = ? AND run = ? LIMIT 1"
 _RECORDS = "SELECT body FROM records WHERE id > ? AND id <= ? ORDER BY id"
 _MARKS = "SELECT marks FROM records WHERE id > ? AND id <= ? AND marks IS NOT NULL ORDER BY id"
 

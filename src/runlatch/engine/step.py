@@ -1,7 +1,7 @@
 """One step: lock, read, ask the core, write. Everything that changes a run goes through here."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 
@@ -16,10 +16,13 @@ from runlatch.core.state import RunState, apply, call_of, movement
 from runlatch.core.values import decoder, encode
 from runlatch.engine.keys import Keys
 from runlatch.engine.projections import project
-from runlatch.engine.runs import SNAPSHOT_EVERY, CachedRun, Marks, RunCache, pack_marks
+from runlatch.engine.runs import SNAPSHOT_EVERY, WAS_SEALED, CachedRun, Marks, RunCache, pack_marks
 from runlatch.engine.series import SELECT_ROW, Catalog, SeriesRow
 from runlatch.store.base import LOCK_TIMEOUT, Lock, Row, Statement, Store, Transaction
 from runlatch.store.schema import MAX_SEQ, SEQ_BITS
+
+if TYPE_CHECKING:
+    from runlatch.engine.notify.outbox import Outbox
 
 T = TypeVar("T")
 
@@ -80,6 +83,7 @@ class Step:
         "_due",
         "_rows",
         "_stored",
+        "afterwards",
         "durable",
         "now",
         "operation",
@@ -103,6 +107,7 @@ class Step:
         self.writes: list[Statement] = []
         self.durable = False
         self.replayable = True
+        self.afterwards: tuple[Callable[[], None], ...] = ()  # once it has committed; they never raise
 
     def take(self, needs: Needs, results: list[list[Row]]) -> None:
         """Decodes what `Tenant._begin` read for these needs, in the same order."""
@@ -190,6 +195,7 @@ class Tenant:
         self.config, self.program, self.store, self.keys = config, program, store, keys
         self.name = program.rulebook.tenant
         self.lock = f"tenant:{self.name}"
+        self.outbox: Outbox | None = None
         self.runs = RunCache(program.run_sequences)
         self.catalog = Catalog(-1, [(series.name(), encode(series)) for series in program.shared_series])
 
@@ -207,6 +213,7 @@ class Tenant:
 
         Where the state under the lock changes the plan, the step starts again with the right locks.
         """
+        afterwards: tuple[Callable[[], None], ...]
         cached = self.runs.get(run)
         if not cached.lock.acquire(timeout=LOCK_TIMEOUT):
             raise Unavailable(f"The store cannot be used: run {run} is locked.")
@@ -217,7 +224,7 @@ class Tenant:
                 try:
                     [(epoch, key, seq, head, unsealed, suspension)], *results = transaction.results
                     if attempt and (replies := results.pop()) and reply is not None:
-                        result, durable = reply(replies[0][0]), True
+                        result, durable, afterwards = reply(replies[0][0]), True, ()
                         break
                     if epoch != catalog.epoch:
                         self.catalog = Catalog.load(transaction, self.name)
@@ -235,7 +242,7 @@ class Tenant:
                         row = (self.name, f"{run}\n{attempt}", step.now, encode(result))
                         step.writes.append(("INSERT INTO attempts VALUES (?, ?, ?, ?)", row))
                     step.commit(unsealed != 0)
-                    durable = step.durable
+                    durable, afterwards = step.durable, step.afterwards
                     break
                 except BaseException:
                     cached.forget()  # it may hold records that were never committed
@@ -246,6 +253,8 @@ class Tenant:
             cached.lock.release()
         if durable:
             self.store.flush()
+        for action in afterwards:
+            action()
         return result
 
     def _begin(self, cached: CachedRun, agent: str, needs: Needs, attempt: str) -> Transaction:
@@ -266,6 +275,8 @@ class Tenant:
         if attempt:
             reads.append((_ATTEMPT, (name, f"{run}\n{attempt}")))
         expected = cached.news(name)
+        if not cached.key:
+            expected.append((WAS_SEALED, (name, run)))
         if self.catalog.epoch < 0:
             expected += Catalog.reads(name)
         return self.store.begin(locks, reads, expected)

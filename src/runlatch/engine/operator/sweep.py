@@ -10,6 +10,7 @@ from runlatch.engine.step import Step, Tenant
 from runlatch.store.base import transaction
 
 ATTEMPTS_KEPT_FOR = 600_000
+NOTIFICATIONS_KEPT_FOR = 3 * 86_400_000  # also where their channel is no longer in any configuration
 
 
 class Sweep(Act[None], kw_only=True, tag="sweep"):
@@ -47,6 +48,12 @@ def sweep(tenant: Tenant, _: Sweep, __: Actor) -> None:
             [
                 (lapsed_guards, (name, now - DONE_GUARDS_FOR)),
                 ("DELETE FROM attempts WHERE tenant = ? AND at < ?", (name, now - ATTEMPTS_KEPT_FOR)),
+                (
+                    "DELETE FROM outbox WHERE tenant = ? AND created_at < ?",
+                    (name, now - NOTIFICATIONS_KEPT_FOR),
+                ),
             ],
             durable=False,
         )
+    if tenant.outbox is not None:
+        tenant.outbox.retry()
