@@ -1,15 +1,7 @@
 import uuid
 
-import pytest
-
 from runlatch.scenarios.doors import PythonDoor
 from tests.conformance.suite import conformance
-from tests.postgres import database
-
-
-@pytest.fixture(scope="module")
-def url():
-    return database()
 
 
 @conformance()

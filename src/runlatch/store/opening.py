@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from runlatch.core.errors import missing_extra
+from runlatch.core.errors import Unavailable, missing_extra
 from runlatch.store.base import Store
 from runlatch.store.sqlite import SqliteStore
 
@@ -18,4 +18,21 @@ def open_store(address: str, clock: Callable[[], int] | None = None) -> Store:
         except ImportError:
             raise missing_extra("postgres", "A PostgreSQL store") from None
         return PostgresStore(address, clock)
-    return SqliteStore(address, clock)
+    store = SqliteStore(address, clock)
+    if (destination := moved_to(store)) is not None:
+        store.close()
+        raise Unavailable(retired(address, destination))
+    return store
+
+
+def moved_to(store: SqliteStore) -> str | None:
+    if not store.query("SELECT 1 FROM sqlite_schema WHERE name = 'moved'"):
+        return None
+    return str(store.query("SELECT destination FROM moved")[0][0])
+
+
+def retired(path: str, destination: str) -> str:
+    return (
+        f"The store {path} was moved to {destination}. Name that as `store`."
+        " If the move was cut short, run it again."
+    )
