@@ -1,6 +1,7 @@
 import pytest
 
 from tests.evidence.story import CONFIG, play
+from tests.postgres import database
 from tests.support import Clock, make_guard
 
 
@@ -10,8 +11,8 @@ def clock():
 
 
 @pytest.fixture
-def guard(tmp_path, clock):
-    with make_guard(tmp_path, CONFIG, clock) as guard:
+def guard(tmp_path, clock, settings):
+    with make_guard(tmp_path, CONFIG + settings, clock) as guard:
         yield guard
 
 
@@ -20,3 +21,9 @@ def engine(guard, clock):
     """The engine, once the story has been played."""
     play(guard, clock)
     return guard.engine
+
+
+@pytest.fixture
+def settings(request):
+    """More lines for runlatch.yaml, which choose the store."""
+    return f"store: {database()}\n" if getattr(request, "param", "") == "postgres" else ""

@@ -6,6 +6,8 @@ import zipfile
 from contextlib import suppress
 from hashlib import sha256
 
+import pytest
+
 from runlatch import ApprovalRequired, Refused
 from runlatch.core.records import Actor
 from runlatch.engine.operator.containment import Kill, Revive
@@ -18,6 +20,7 @@ from runlatch.evidence.verify import verify
 from tests.support import answer
 
 ADMIN = Actor(name="root")
+on_both_stores = pytest.mark.parametrize("settings", ["sqlite", "postgres"], indirect=True)
 SECRETS = ("hunter2-hunter2", "the merger closes on Friday", "mallory@evil.example", "card 4111")
 CONFIG = """
 tenant: acme
@@ -176,7 +179,7 @@ def rewrite_run(engine, run, edit):
     edit([link["record"] for link in links], links)
     sql(engine, "DELETE FROM records WHERE id >> 28 = ?", key)
     for seq, link in enumerate(links, 1):
-        body = json.dumps(link | {"seq": seq, "prev": head}).encode()
+        body = json.dumps(link | {"seq": seq, "prev": head}, separators=(",", ":")).encode()
         row = (key << 28 | seq, link["at"], link["record"]["kind"], body)
         sql(engine, "INSERT INTO records (id, at, kind, body) VALUES (?, ?, ?, ?)", *row)
         head = sha256(body).hexdigest()

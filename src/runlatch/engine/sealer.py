@@ -4,18 +4,13 @@ from runlatch.engine.step import Tenant
 from runlatch.engine.tree import Growth, growing
 from runlatch.evidence.bundle import Leaf, Progress, unwatched
 from runlatch.store.base import Row
-from runlatch.store.schema import SEQ_BITS
+from runlatch.store.schema import record_id
 
 RUNS_AT_A_TIME = 200
 
-_NEW = (
-    f"FROM records c WHERE c.id > (r.key << {SEQ_BITS}) + r.sealed AND c.id <= (r.key << {SEQ_BITS}) + r.seq"
-)
-_UNSEALED = "FROM runs r WHERE r.tenant = ? AND r.unsealed = 1"
-_HEADS = (
-    f"SELECT r.key, r.id, r.seq, r.head, coalesce((SELECT min(c.at) {_NEW}), r.updated_at),"
-    f" coalesce((SELECT max(c.at) {_NEW}), r.updated_at) {_UNSEALED} AND r.key > ? ORDER BY r.key LIMIT ?"
-)
+_UNSEALED = "FROM runs WHERE tenant = ? AND unsealed = 1"
+_HEADS = f"SELECT key, id, sealed, seq, head, updated_at {_UNSEALED} AND key > ? ORDER BY key LIMIT ?"
+_TIMES = "SELECT coalesce(min(at), ?), coalesce(max(at), ?) FROM records WHERE id > ? AND id <= ?"
 _MARK = "UPDATE runs SET sealed = ?, unsealed = CASE WHEN seq = ? THEN 0 ELSE 1 END WHERE key = ?"
 
 
@@ -25,10 +20,11 @@ def seal(tenant: Tenant, progress: Progress = unwatched) -> int:
     With nothing to seal it takes no lock and needs no key.
     """
     store, cursor, done = tenant.store, 0, 0
-    [(total,)] = store.query(f"SELECT coalesce(sum(r.seq - r.sealed), 0) {_UNSEALED}", (tenant.name,))
+    [(total,)] = store.query(f"SELECT coalesce(sum(seq - sealed), 0) {_UNSEALED}", (tenant.name,))
     while heads := store.query(_HEADS, (tenant.name, cursor, RUNS_AT_A_TIME)):
+        leaves = {row[0]: _leaf(tenant, row) for row in heads}
         with growing(tenant) as tree:
-            done += _seal(tree, heads)
+            done += _append(tree, leaves)
         progress(done, max(done, int(total)))
         if len(heads) < RUNS_AT_A_TIME:
             break
@@ -36,17 +32,23 @@ def seal(tenant: Tenant, progress: Progress = unwatched) -> int:
     return done
 
 
-def _seal(tree: Growth, heads: list[Row]) -> int:
-    """The heads were read without the lock, so another sealer may have got there first."""
-    select = f"SELECT key, sealed FROM runs WHERE key IN ({', '.join('?' * len(heads))})"
-    [rows] = tree.transaction.read((select, [head[0] for head in heads]))
-    sealed: dict[int, int] = dict(rows)
+def _leaf(tenant: Tenant, row: Row) -> Leaf:
+    """The times are read from every record, because a clock can step back."""
+    key, run, sealed, seq, head, at = row
+    [(first, last)] = tenant.store.query(_TIMES, (at, at, record_id(key, sealed), record_id(key, seq)))
+    return Leaf(run=run, after=sealed, records=seq, head=head, first=first, last=last)
+
+
+def _append(tree: Growth, leaves: dict[int, Leaf]) -> int:
+    """The leaves were drafted without the lock, so another sealer may have sealed some of their records."""
+    select = f"SELECT key, sealed FROM runs WHERE key IN ({', '.join('?' * len(leaves))}) ORDER BY key"
     added = 0
-    for key, run, seq, head, first, last in heads:
-        if (after := sealed.get(key, seq)) < seq:
-            tree.append(key, Leaf(run=run, after=after, records=seq, head=head, first=first, last=last))
-            tree.writes.append((_MARK, (seq, seq, key)))
-            added += seq - after
+    for key, sealed in tree.transaction.read((select, list(leaves)))[0]:
+        if sealed < (leaf := leaves[key]).records:
+            leaf.after = sealed
+            tree.append(key, leaf)
+            tree.writes.append((_MARK, (leaf.records, leaf.records, key)))
+            added += leaf.records - sealed
     return added
 
 

@@ -19,13 +19,18 @@ CHUNK = 256 << 10
 _DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError, RuntimeError)
 
 
-class _Outbox(RawIOBase):
+class _Outbox:
+    """A file that cannot seek, so that `zipfile` never goes back to what has been sent."""
+
     def __init__(self) -> None:
         self.data = bytearray()
 
     def write(self, data: Any) -> int:
         self.data += data
         return len(data)
+
+    def flush(self) -> None:
+        pass
 
     def take(self) -> bytes:
         data, self.data = self.data, bytearray()
@@ -37,7 +42,7 @@ class Writer:
 
     def __init__(self) -> None:
         self._outbox = _Outbox()
-        self._zip = ZipFile(self._outbox, "w", ZIP_DEFLATED, compresslevel=3)
+        self._zip = ZipFile(cast("IO[bytes]", self._outbox), "w", ZIP_DEFLATED, compresslevel=3)
         self.files: dict[str, File] = {}
 
     def add(self, name: str, pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, dropwhile
 
 from runlatch.core.records import Link, link_hash
 from runlatch.core.values import decoder
@@ -75,18 +75,19 @@ def runs_in(lines: Iterable[bytes], sealed: dict[str, bytearray]) -> Iterator[tu
             raise _left_out(run, seals)
         link = decoded(_read_link, line, f"Record 1 of run {run}")
         if link.run != run:
-            raise _unsealed(link, sealed) or _left_out(run, seals)
+            is_later = link.run in dropwhile(run.__ne__, sealed)
+            raise _left_out(run, seals) if is_later else _extra(link, sealed)
         yield run, chained(run, seals, chain((line,), rest))
     if (line := next(rest, None)) is not None:
         link = decoded(_read_link, line, "What follows the last sealed record")
-        raise _unsealed(link, sealed) or fault_in(link.run, link.seq, "is in the bundle twice")
+        raise _extra(link, sealed)
 
 
 def _left_out(run: str, seals: bytearray) -> Unverified:
     return Unverified(f"Run {run} is left out: records 1 to {sealed_count(seals)} of it are sealed.")
 
 
-def _unsealed(link: Link, sealed: dict[str, bytearray]) -> Unverified | None:
+def _extra(link: Link, sealed: dict[str, bytearray]) -> Unverified:
     if link.run in sealed and link.seq <= sealed_count(sealed[link.run]):
-        return None
+        return fault_in(link.run, link.seq, "is in the bundle twice")
     return fault_in(link.run[:256], link.seq, "was added: no leaf in the bundle seals it")
