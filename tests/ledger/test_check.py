@@ -50,6 +50,7 @@ def test_the_summary_counts_dispositions_and_ids_stay_text(tmp_path):
         ("rows.jsonl", LINES),
         ("rows.JSONL", "\ufeff\r\n" + LINES.replace("\n", "\r\n\r\n")),
         ("rows.json", LINES),
+        ("rows.jsonl", json.dumps(ROWS, indent=2)),
         ("rows.txt", json.dumps(ROWS, indent=2)),
         ("rows.json", json.dumps({"rows": ROWS})),
         ("rows.yaml", yaml.safe_dump(ROWS, allow_unicode=True) + "-\n"),

@@ -9,6 +9,7 @@ import pytest
 from runlatch import ApprovalRequired, Refused
 from runlatch.engine.operator import ledger, newest
 from tests.ledger.rows import entries, reconcile
+from tests.postgres import database
 from tests.support import answer, runlatch
 
 CONFIG = """
@@ -35,7 +36,10 @@ def attempt(run, tool, error=None, **arguments):
 
 @pytest.fixture
 def guard(guard_of):
-    guard = guard_of(CONFIG)
+    return filled(guard_of(CONFIG))
+
+
+def filled(guard):
     run = guard.run(agent="=1+1", run_id="one;@two")
     attempt(run, "look")
     attempt(run, "note")
@@ -78,7 +82,9 @@ def test_tenants_do_not_see_each_other(guard, guard_of):
     assert entries(guard_of("tenant: other\n" + CONFIG)) == []
 
 
-def test_each_filter_gives_what_fits_in_the_whole_list(guard):
+@pytest.mark.parametrize("on_postgres", [False, True])
+def test_each_filter_gives_what_fits_in_the_whole_list(guard_of, on_postgres):
+    guard = filled(guard_of(f"store: {database()}\nkey_file: test.key\n" + CONFIG if on_postgres else CONFIG))
     attempt(guard.run(agent="b"), "pay", TimeoutError(), invoice=5, amount=5)
     attempt(guard.run(agent="b"), "pay", invoice=6, amount=5)
     reconcile(guard, entries(guard)[0].operation, "absent")
@@ -87,7 +93,7 @@ def test_each_filter_gives_what_fits_in_the_whole_list(guard):
     for field in ("agent", "run", "tool", "disposition", "outcome"):
         for value in {getattr(entry, field) for entry in everything} - {None}:
             fitting = [entry for entry in everything if getattr(entry, field) == value]
-            assert entries(guard, **{field: value}) == fitting
+            assert entries(guard, **{field: value}, limit=2) == fitting
 
 
 def test_a_review_shows_on_the_calls_that_its_headroom_covers(guard_of):

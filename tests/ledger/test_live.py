@@ -11,9 +11,19 @@ from datetime import datetime
 import pytest
 from msgspec.structs import replace
 
-from runlatch import ApprovalRequired, Blocked, ConfigError, Credential, OutcomeUnknown, Refused
+from runlatch import (
+    AlreadyDone,
+    ApprovalRequired,
+    Blocked,
+    ConfigError,
+    Credential,
+    Guard,
+    OutcomeUnknown,
+    Refused,
+)
 from runlatch.engine.protocol import Admit, RunRef
 from tests.ledger.rows import entries, incidents
+from tests.server.serving import serving
 from tests.support import ROOT, answer
 
 EXAMPLE = ROOT / "examples" / "payments"
@@ -228,6 +238,21 @@ def test_a_provider_sees_its_tasks_context_and_may_be_async(guard, run, client):
 def test_strict_demands_a_ledger_block(guard_of, tool):
     with pytest.raises(ConfigError, match="no `ledger:` block"):
         guard_of(f"strict: true\ntools:\n  send: {tool}")
+
+
+def test_a_lost_reply_is_looked_up_through_a_server(tmp_path, client, bank):
+    with serving(tmp_path, (EXAMPLE / "runlatch.yaml").read_text()) as server:
+        guard = server.guard("payments")
+        guard.register(
+            "pay_without_key", credential=client.credential(client.write_token), lookup=client.look_up
+        )
+        client.headers = {"X-Fault": "lose-reply"}
+        for error in (OSError, AlreadyDone):
+            with pytest.raises(error):
+                guard.run(prompt="Pay bene-2201.").call("pay_without_key", ORDER, client.pay)
+        auditor = Guard(server.remote(server.token("olga", "auditor")))
+        [entry] = entries(auditor, disposition="proceed")
+    assert (entry.outcome, entry.row.credential.subject, len(bank.payments)) == ("present", "payments", 1)
 
 
 def test_the_example_runs_from_a_copy(tmp_path):

@@ -25,6 +25,18 @@ tools:
        rollback_owner: treasury, evidence: {location: /payments, within: 10m}}
 """
 ORDER = {"invoice": "inv-1", "amount": 45}
+PROVIDER = credentials.reference(
+    "vault://pay",
+    subject="agent",
+    task="t",
+    issuer="id",
+    audience="bank",
+    environment="prod",
+    expires_at=moment(4 * 10**12),
+    shared=False,
+    revocation="/revoke",
+    scopes=["pay"],
+)
 
 
 def paid(**_):
@@ -41,14 +53,7 @@ def raising(error):
 @pytest.fixture
 def guard(guard_of, clock):
     guard = guard_of(CONFIG, clock)
-    facts = {"subject": "agent", "task": "t", "issuer": "id", "audience": "bank", "environment": "prod"}
-    facts |= {
-        "expires_at": moment(clock.now * 2),
-        "shared": False,
-        "revocation": "/revoke",
-        "scopes": ["pay"],
-    }
-    guard.register("verified", credential=credentials.reference("vault://pay", **facts))
+    guard.register("verified", credential=PROVIDER)
     return guard
 
 
@@ -224,6 +229,28 @@ def test_an_overdue_read_back_opens_an_incident_and_still_guards(guard, call, cl
     assert entries(guard, disposition="verify_effect") == []
     with pytest.raises(AlreadyDone):
         call("verified")
+
+
+def test_a_retry_does_the_read_back_that_its_first_try_missed(guard, call, clock):
+    guard.register("verified", lookup=lambda *_: "unknown")
+    call("verified")
+    guard.register("verified", lookup=lambda *_: "present")
+    for _ in range(2):
+        with pytest.raises(AlreadyDone):
+            call("verified")
+    clock.advance(600)
+    assert incidents(guard) == []
+
+
+def test_a_withheld_write_is_done_and_gives_no_receipt(guard_of, clock):
+    rule = "rules: [{id: hide, when: \"output.id == 'pay-1'\", decision: block}]"
+    strict = guard_of(CONFIG.replace("  verified:\n", "  verified:\n    receipt: [id]\n") + rule, clock)
+    strict.register("verified", credential=PROVIDER, lookup=lambda *_: ("present", paid()))
+    with pytest.raises(Blocked):
+        strict.run().call("verified", ORDER, paid)
+    with pytest.raises(AlreadyDone) as raised:
+        strict.run().call("verified", ORDER, paid)
+    assert raised.value.receipt == {}
 
 
 def test_a_write_that_was_delivered_may_be_ordered_again(guard, call):

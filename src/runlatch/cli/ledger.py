@@ -25,11 +25,11 @@ from runlatch.cli.output import (
     print_table,
     say,
     swept_engine,
+    when,
 )
 from runlatch.core.ledger import BOUNDARIES, Disposition, Effect, assess
 from runlatch.core.ledger_entries import Fate, LedgerEntry
 from runlatch.core.lifecycle import HAPPENED
-from runlatch.core.rulebook import Duration, millis
 from runlatch.core.text import printable, timestamp
 
 if TYPE_CHECKING:
@@ -58,17 +58,6 @@ _THEN = {
     "partial": "The same call stays refused. Finish or undo it by hand, then reconcile it again.",
     "unknown": "The same call stays refused.",
 }
-
-
-def _when(value: str) -> int:
-    """Milliseconds since 1970, from an age or from a date or time, which is UTC unless it has a zone."""
-    if re.fullmatch(get_args(Duration)[1].pattern, value):
-        return max(int(time.time() * 1000) - millis(value), 0)
-    try:
-        given = datetime.fromisoformat(value)
-    except ValueError:
-        raise ValueError("write an age such as 24h, or a date or time such as 2027-01-02T12:00Z.") from None
-    return max(int(given.replace(tzinfo=given.tzinfo or UTC).timestamp() * 1000), 0)
 
 
 @click.group()
@@ -134,9 +123,9 @@ def _entries(engine: "Engine", filters: dict[str, Any], limit: int | None) -> It
     help=f"unsettled, for the writes that wait for a look-up or a person, or one of {', '.join(_FATES)}.",
 )
 @click.option(
-    "--since", type=_when, metavar="TIME", help="From this time: a date or time (UTC), or an age such as 24h."
+    "--since", type=when, metavar="TIME", help="From this time: a date or time (UTC), or an age such as 24h."
 )
-@click.option("--until", type=_when, metavar="TIME", help="Before this time.")
+@click.option("--until", type=when, metavar="TIME", help="Before this time.")
 @click.option(
     "--limit",
     type=click.IntRange(1, sys.maxsize - 1),

@@ -48,9 +48,10 @@ def read_rows(path: str | Path, now: datetime) -> list[Row]:
 
 def _rows(text: str, name: str, faults: list[str]) -> Iterator[Document]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if name.lower().endswith((".jsonl", ".ndjson")) or (
-        len(lines) > 1 and all(_WHOLE_OBJECT.fullmatch(line) for _, line in lines[:2])
-    ):
+    named_lines = name.lower().endswith((".jsonl", ".ndjson"))
+    if named_lines and lines and lines[0][1].strip() in ("[", "{"):  # one JSON value, despite its name
+        yield from _split(parse_document(text, name, json_line=1), faults)
+    elif named_lines or (len(lines) > 1 and all(_WHOLE_OBJECT.fullmatch(line) for _, line in lines[:2])):
         for number, line in lines:
             try:
                 yield from _split(parse_document(line, name, json_line=number), faults)

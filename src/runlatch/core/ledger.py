@@ -162,8 +162,8 @@ def _credential(row: Row) -> str | None:
     ):
         if not isinstance(wanted, str) or _blank(wanted):
             return f"{source} is unknown: state it, so that credential.{field} can be checked"
-        if getattr(credential, field) != wanted:
-            return f"credential.{field} is not {wanted}: {issue} for {wanted}"
+        if (found := getattr(credential, field)) != wanted:
+            return f"credential.{field} is '{found}', and {source} is '{wanted}': {issue} for '{wanted}'"
     return None
 
 

@@ -39,6 +39,11 @@ class Operation(Value, kw_only=True):
     read_back_by: int | None = None
     observed: Effect | Literal["overdue"] | None = None
 
+    @property
+    def unread(self) -> bool:
+        """Whether a reported success still lacks its read-back."""
+        return self.read_back_by is not None or self.observed == "overdue"
+
     def guards(self, now: int) -> bool:
         """Whether it refuses its twin: the same agent's call with the same tool and arguments."""
         if self.call.retry == "safe":
@@ -46,8 +51,8 @@ class Operation(Value, kw_only=True):
         if self.status in UNSETTLED:
             return True
         # The read-back comes before the caller gets the result, so without one it may have died.
-        unread = self.read_back_by is not None or self.observed == "overdue"
-        return (unread or self.status in ("present", "withheld")) and now < self.changed_at + DONE_GUARDS_FOR
+        undelivered = self.unread or self.status in ("present", "withheld")
+        return undelivered and now < self.changed_at + DONE_GUARDS_FOR
 
 
 def identify(

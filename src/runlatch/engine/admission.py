@@ -72,6 +72,7 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
         elif call.previous is not None:
             verdict.operation, verdict.receipt = call.previous.operation, call.previous.receipt
             verdict.refused_at = step.now
+            verdict.read_back = any(each is not None and each.unread for each in (earlier, *twins))
         return verdict
 
     return tenant.step(run.id, work, needs, agent=run.agent, attempt=message.attempt, reply=read_verdict)

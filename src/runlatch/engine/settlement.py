@@ -103,6 +103,8 @@ def look_up(tenant: Tenant, observer: Observer, message: Settle) -> Verdict:
             if operation.read_back_by is None or found == "unknown":  # that one is left to become overdue
                 return None
             return "confirmed" if found == "present" else FOUND[found]
+        if operation.unread and found == "present":  # a retry does the read-back that its first try missed
+            return "found_present"
         is_news = TRANSITIONS[FOUND[found]].get(operation.status, operation.status) != operation.status
         is_final = found == "present" or min(now, began or now) >= operation.call.deadline
         return FOUND[found] if is_news and is_final else None
@@ -153,11 +155,8 @@ def move_operation(
                 return operation
             outcome, operation = conclude(operation, happened, step.now)
             tool = tenant.program.tools.get(operation.call.tool)
-            if (
-                tool is not None
-                and happened in ("found_present", "confirmed", "abandoned")
-                and not operation.receipt
-            ):
+            is_done = happened in ("found_present", "confirmed", "abandoned")
+            if tool is not None and is_done and not operation.receipt and operation.status != "withheld":
                 outcome.receipt = operation.receipt = receipt_of(tool, result)
             outcome.call, outcome.actor = operation.call, actor
             step.append(outcome)

@@ -125,6 +125,8 @@ class Caller:
             status = yield from self._look_up(helpers.lookup, message.tool, message.arguments, verdict)
             if status in ("absent", "present"):
                 verdict = yield from self._admission(message, helpers)
+        elif verdict.read_back and helpers.lookup and "already_done" in verdict.reason_codes[:2]:
+            yield from self._look_up(helpers.lookup, message.tool, message.arguments, verdict)
         if not verdict.passed:
             raise refused(verdict)
         return self._ticket(message, verdict)

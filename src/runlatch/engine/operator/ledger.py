@@ -69,6 +69,10 @@ def _likely_runs(tenant: str, query: ListLedger) -> tuple[str, list[Any]]:
         selects = [_SIGNALLED, *others.get(query.disposition, [])]
         clause += f" AND id IN ({' UNION ALL '.join(selects)})"
         values += [tenant, RULES[query.disposition], "identity-conflict", *[tenant] * (len(selects) - 1)]
+    if query.agent is None and query.run is None and " IN " not in clause:
+        clause = clause.replace(
+            "tenant = ?", "tenant || '' = ?"
+        )  # an index of the tenant's runs only slows it
     return clause, values
 
 

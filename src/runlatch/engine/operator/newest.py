@@ -16,7 +16,7 @@ Position = tuple[int, int]  # a record's time and id
 Found = tuple[Position, bytes | None]
 
 NOW: Position = (2**62, 0)
-RUNS_AT_ONCE = 1000
+RUNS_AT_ONCE = 400
 
 
 class Newest:
@@ -29,11 +29,18 @@ class Newest:
         self, store: Store, runs: str, values: Sequence[Any], tool: str | None, before: Position
     ) -> None:
         self._store, self._tool, self._before = store, tool, before
-        select = f"SELECT updated_at, key, seq FROM runs {runs} AND started_at <= ?"
-        limit = RUNS_AT_ONCE
+        source, values, limit = f"FROM runs {runs} AND started_at <= ?", [*values, before[0]], RUNS_AT_ONCE
         while True:  # every run that went on after the position may hold the next record
-            order = "ORDER BY updated_at DESC, key DESC LIMIT ?"
-            rows = store.query(f"{select} {order}", [*values, before[0], limit])
+            # The runs that started last set a floor, which spares sorting all the others.
+            youngest = f"SELECT updated_at {source} ORDER BY key DESC LIMIT ?"
+            [(floor, count)] = store.query(
+                f"SELECT min(updated_at), count(*) FROM ({youngest}) y", [*values, limit]
+            )
+            rows = store.query(
+                f"SELECT updated_at, key, seq {source} AND updated_at >= ?"
+                " ORDER BY updated_at DESC, key DESC LIMIT ?",
+                [*values, floor if count == limit else 0, limit],
+            )
             self._ends = [(at, record_id(key, seq)) for at, key, seq in rows]
             self.more = len(rows) == limit
             if not self.more or self._ends[-1] < before:
