@@ -1,0 +1,113 @@
+"""What the stdio proxy adds to a call, beside fastmcp's proxy, which guards nothing.
+
+One server on the official SDK is called directly and through each, in turns. fastmcp is installed
+from PyPI into a temporary environment.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from timing import REFERENCE, interleaved, numbers, p50, p99, reader, writer
+
+PEER = "fastmcp==4.2.12"
+STATELESS = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("bench", log_level="ERROR")
+
+@server.tool()
+async def customer_enumeration(query: int) -> dict[str, str | int]:
+    return {"id": f"cust-{query}", "name": "Ada Lovelace", "orders": 3}
+
+@server.tool()
+async def payment_submit(beneficiary_id: str, amount: float, invoice: int) -> dict[str, str]:
+    return {"id": f"pay-{invoice}", "status": "accepted"}
+
+server.run()
+"""
+FASTMCP = """
+import sys
+from fastmcp.client.transports import StdioTransport
+from fastmcp.server import create_proxy
+
+create_proxy(StdioTransport(sys.argv[1], sys.argv[2:])).run(show_banner=False, log_level="ERROR")
+"""
+
+
+class Client:
+    """Plain JSON-RPC, so that no client library's time is in the figures."""
+
+    def __init__(self, stack, command, folder, revision):
+        environment = os.environ | {"FASTMCP_CHECK_FOR_UPDATES": "off"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = stack.enter_context(subprocess.Popen(command, cwd=folder, env=environment, **pipes))
+        self.extra = {"_meta": STATELESS} if revision == "2026-07-28" else {}
+        if not self.extra:
+            client = {"name": "bench", "version": "1"}
+            self.ask("initialize", protocolVersion=revision, capabilities={}, clientInfo=client)
+            self.send(method="notifications/initialized")
+        self.ask("tools/list")
+
+    def send(self, **message):
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def ask(self, method, **params):
+        self.send(id=next(numbers), method=method, params=params | self.extra)
+        reply = json.loads(self.process.stdout.readline())
+        assert "result" in reply and not reply["result"].get("isError"), reply
+
+    def call(self, tool, **arguments):
+        self.ask("tools/call", name=tool, arguments=arguments)
+
+
+def measure(commands, folder, revision):
+    with ExitStack() as stack:
+        cases = {}
+        for who, command in commands.items():
+            client = Client(stack, command, folder, revision)
+            cases["read", who] = reader(partial(client.call, "customer_enumeration"))
+            cases["write", who] = writer(partial(client.call, "payment_submit"))
+        samples = interleaved(cases, rounds=20, calls=30)
+    for kind in ("read", "write"):
+        added = {who: p50(samples[kind, who]) - p50(samples[kind, "direct"]) for who in commands}
+        for who in commands:
+            times, share = samples[kind, who], added[who] / added["fastmcp"]
+            print(
+                f"{revision:12}{kind:7}{who:10}{p50(times):8.0f}{p99(times):8.0f}{added[who]:10.0f}{share:12.2f}"
+            )
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "runlatch.yaml").write_text(REFERENCE)
+        venv.create(folder / "peer", with_pip=True)
+        python = folder / "peer" / "bin" / "python"
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", PEER], check=True
+        )
+        server = [sys.executable, "-c", SERVER]
+        commands = {
+            "direct": server,
+            "runlatch": [Path(sys.executable).with_name("runlatch"), "proxy", "--", *server],
+            "fastmcp": [python, "-c", FASTMCP, *server],
+        }
+        print(f"{'':29}{'p50 µs':>8}{'p99 µs':>8}{'added µs':>10}{'of fastmcp':>12}")
+        for revision in ("2025-11-25", "2026-07-28"):
+            measure(commands, folder, revision)
+
+
+if __name__ == "__main__":
+    main()
