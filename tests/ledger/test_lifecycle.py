@@ -23,6 +23,7 @@ tools:
   both: {identity: [invoice], retry: idempotent, idempotent_for: 3m, deadline: 1m}
 """
 TOOLS = st.sampled_from(["plain", "look_up", "named", "keyed", "both"])
+REPORTS = st.sampled_from(["lost", None, "true"])
 KEYS_KEPT_FOR = 240_000  # `idempotent_for` and one deadline
 
 
@@ -62,8 +63,8 @@ class OneInvoice(RuleBasedStateMachine):
         return "present" if operation in self.paid_at else "absent"
 
     @precondition(lambda self: not self.heard or self.tool in ("named", "both"))
-    @rule(own_id=st.booleans())
-    def admit(self, own_id):
+    @rule(own_id=st.booleans(), land=st.booleans(), report=REPORTS)
+    def attempt(self, own_id, land, report):
         self.tries += 1
         run = self.guard.run()
         try:
@@ -75,10 +76,12 @@ class OneInvoice(RuleBasedStateMachine):
                 each.operation for each in entries(self.guard, outcome="unsettled")
             ]
         else:
+            assert set(self.paid_at) <= ({ticket.operation} if self.tool in ("keyed", "both") else set())
             self.flights.append(Flight(run, ticket, self.clock.now + 60_000))
+            self.go_on(0, land, report)
 
     @precondition(lambda self: self.flights)
-    @rule(pick=st.integers(0, 3), land=st.booleans(), report=st.sampled_from([None, "true", "lost"]))
+    @rule(pick=st.integers(0, 3), land=st.booleans(), report=REPORTS)
     def go_on(self, pick, land, report):
         flight = self.flights[-1 - pick % len(self.flights)]
         operation = flight.ticket.operation
@@ -117,11 +120,12 @@ class OneInvoice(RuleBasedStateMachine):
 
     @invariant()
     def the_ledger_is_right_or_says_that_it_does_not_know(self):
-        for entry in entries(self.guard):
+        listed = entries(self.guard)
+        for entry in listed:
             if entry.outcome in HAPPENED:
                 assert entry.operation in self.paid_at
         for operation in self.paid_at:
-            rows = [entry for entry in entries(self.guard) if entry.operation == operation]
+            rows = [entry for entry in listed if entry.operation == operation]
             assert any(entry.unsettled or entry.outcome in HAPPENED for entry in rows)
 
 
