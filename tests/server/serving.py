@@ -14,6 +14,7 @@ import httpx
 from runlatch import Guard
 from runlatch.config.load import load_config
 from runlatch.engine.local import LocalEngine
+from runlatch.sdk.remote import RemoteEngine
 from runlatch.server import credentials
 from tests.support import BIN
 
@@ -104,12 +105,12 @@ class Server:
     def signed_in(self, name, role="reviewer", groups=(), config="runlatch.yaml"):
         """A client with a session's cookie."""
         client = self.client()
-        assert client.get(self.link(name, role, groups, config)).status_code == 303
+        with self.client() as first:  # so that the caller may still open its client in a `with`
+            assert first.get(self.link(name, role, groups, config)).status_code == 303
+        client.cookies = first.cookies
         return client
 
     def remote(self, token):
-        from runlatch.sdk.remote import RemoteEngine
-
         return RemoteEngine(self.url, token)
 
     def guard(self, agent, config="runlatch.yaml"):

@@ -210,10 +210,13 @@ class Observer:
 
     @staticmethod
     def _decoded(content: Any) -> Any:
-        data = content_bytes(content)
-        if len(data) > MAX_CONTENT_BYTES:
-            raise Unreadable(f"it is larger than {MAX_CONTENT_BYTES >> 20} MiB")
-        return _read_content(data)
+        try:
+            data = content_bytes(content)
+            if len(data) > MAX_CONTENT_BYTES:
+                raise Unreadable(f"it is larger than {MAX_CONTENT_BYTES >> 20} MiB")
+            return _read_content(data)
+        except ValueError:
+            raise Unreadable("it holds a number that is too long") from None
 
 
 def _unreadable(error: Exception) -> Match:

@@ -48,7 +48,7 @@ class LocalEngine:
             raise ConfigError(*str(faults).splitlines()) from None
         self._own_store = None
         if store is None:
-            _refuse_lost_store(config)
+            refuse_lost_store(config)
             store = self._own_store = open_store(config.store, clock)
         try:
             keys = pinned_keys(store, config.rulebook.tenant, config.key_file)
@@ -145,7 +145,7 @@ def _check_names(run: RunRef, *names: str | None) -> None:
             check_name("The name of a tool, step or operation", name)
 
 
-def _refuse_lost_store(config: Config) -> None:
+def refuse_lost_store(config: Config) -> None:
     """A new store would start every limit from zero. A key is made only after its store, so it tells."""
     store, key = Path(config.store), config.key_file
     if store.is_absolute() and key == store.with_suffix(".key") and key.exists() and not store.exists():

@@ -4,7 +4,8 @@ import os
 import ssl
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from runlatch.core.errors import ConfigError, Denied, InputError, NotFound, Unav
 from runlatch.core.records import Actor
 from runlatch.core.values import decoder
 from runlatch.engine.gates import refusal
-from runlatch.engine.protocol import Act, Admit, Check, Open, Query, Read, Reading, Settle, Verdict
+from runlatch.engine.protocol import Act, Admit, Check, Export, Open, Query, Read, Reading, Settle, Verdict
 from runlatch.sdk import wire
 from runlatch.sdk.address import origin_fault
 
@@ -80,10 +81,43 @@ class RemoteEngine:
     def query(self, message: Query[T]) -> T:
         return self._operate(message)
 
+    def export(
+        self, message: Export, progress: Callable[[int, int], None] = lambda *_: None
+    ) -> Iterator[bytes]:
+        """The server tells no progress. A refusal is raised here, and a broken stream as it is read."""
+        request = self._request("/v1/export", wire.to_json(message))
+        with ExitStack() as stack, self._reaching():
+            connection = stack.enter_context(closing(self._connect()))
+            response = stack.enter_context(_send(connection, request, OPERATOR_TIMEOUT))
+            if response.status != 200 or response.getheader("content-type") != "application/zip":
+                raise self._failure(response.status, response.read())
+            return self._chunks(response, stack.pop_all())
+
     def close(self) -> None:
         idle, self._idle = self._idle, []
         for connection, _ in idle:
             connection.close()
+
+    def _chunks(self, response: HTTPResponse, opened: ExitStack) -> Iterator[bytes]:
+        with opened, self._reaching():
+            while chunk := response.read(1 << 20):
+                yield chunk
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, HTTPException) as lost:
+            raise self._unreachable(lost) from None
+
+    def _unreachable(self, lost: Exception) -> Unavailable:
+        cause = getattr(lost, "verify_message", None) or getattr(lost, "strerror", None)
+        cause = cause or ("it timed out" if isinstance(lost, TimeoutError) else "its reply broke off")
+        return Unavailable(f"The server {self.url} cannot be reached: {cause.rstrip('.')}.")
+
+    def _request(self, path: str, body: bytes) -> bytes:
+        head = f"POST {self._parts.path}{path} HTTP/1.1\r\n{self._headers}{_trace_header()}"
+        return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
     def _verdict(self, verb: str, message: Any) -> Verdict:
         body = wire.pack(wire.VERBS[verb], message, _attempt())
@@ -102,9 +136,7 @@ class RemoteEngine:
 
     def _post(self, path: str, body: bytes, reply: type[T], timeout: float) -> T:
         """Sends the same bytes until they are answered. Their attempt id has the server do them once."""
-        head = f"POST {self._parts.path}{path} HTTP/1.1\r\n{self._headers}{_trace_header()}"
-        request = f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
-        deadline = time.monotonic() + timeout
+        request, deadline = self._request(path, body), time.monotonic() + timeout
         for pause in (*PAUSES, None):
             try:
                 status, data = self._exchange(request, timeout)
@@ -115,9 +147,7 @@ class RemoteEngine:
                     raise error
             except (OSError, HTTPException) as lost:
                 self.close()  # the other idle connections went the same way
-                cause = getattr(lost, "verify_message", None) or getattr(lost, "strerror", None)
-                cause = cause or ("it timed out" if isinstance(lost, TimeoutError) else "its reply broke off")
-                error = Unavailable(f"The server {self.url} cannot be reached: {cause.rstrip('.')}.")
+                error = self._unreachable(lost)
             except (ValueError, ArithmeticError, RecursionError):
                 raise Unavailable(f"What answers at {self.url} is not this version of Runlatch.") from None
             if pause is None or time.monotonic() + pause >= deadline:
@@ -139,11 +169,7 @@ class RemoteEngine:
     def _exchange(self, request: bytes, timeout: float) -> tuple[int, bytes]:
         connection = self._connection()
         try:
-            if connection.sock.gettimeout() != timeout:
-                connection.sock.settimeout(timeout)
-            connection.send(request)  # in one piece: `request` sends two, and the server would wake twice
-            with HTTPResponse(connection.sock) as response:
-                response.begin()
+            with _send(connection, request, timeout) as response:
                 data = response.read()
         except BaseException:
             connection.close()
@@ -166,12 +192,24 @@ class RemoteEngine:
             self.close()
         except IndexError:
             pass
+        return self._connect()
+
+    def _connect(self) -> HTTPConnection:
         if self._tls is None:
             connection = HTTPConnection(self._parts.netloc, timeout=CONNECT_TIMEOUT)
         else:
             connection = HTTPSConnection(self._parts.netloc, timeout=CONNECT_TIMEOUT, context=self._tls)
         connection.connect()
         return connection
+
+
+def _send(connection: HTTPConnection, request: bytes, timeout: float) -> HTTPResponse:
+    if connection.sock.gettimeout() != timeout:
+        connection.sock.settimeout(timeout)
+    connection.send(request)  # in one piece: `connection.request` sends two, and the server wakes twice
+    response = HTTPResponse(connection.sock)
+    response.begin()
+    return response
 
 
 def _attempt() -> str:

@@ -1,19 +1,21 @@
 """The protocol over HTTP. It is plain ASGI, because every guarded call of a fleet comes through it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import msgspec
+from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from runlatch.core.errors import InputError, NotFound, suggestion
 from runlatch.core.observe import MAX_ARGUMENT_BYTES, MAX_CONTENT_BYTES
 from runlatch.core.values import canonical, decoder, encode, keyed
 from runlatch.engine.operator.catalog import ACTS, QUERIES, reply_type
-from runlatch.engine.protocol import UNNAMED, Role, Verdict
+from runlatch.engine.protocol import UNNAMED, Export, Role, Verdict
 from runlatch.sdk import wire
+from runlatch.server import logs
 from runlatch.server.access import Caller
 from runlatch.server.credentials import Identity
 from runlatch.server.edge import Headers, client_address, read_body
@@ -44,7 +46,7 @@ class Endpoint(NamedTuple):
     answer: Callable[[Caller, Any, Exchange], Any]
     decode: Callable[[bytes], Any]
 
-    def respond(self, caller: Caller, body: bytes, exchange: Exchange) -> bytes:
+    def respond(self, caller: Caller, body: bytes, exchange: Exchange) -> bytes | Iterator[bytes]:
         """Runs in a lane: a large body takes time even to decode."""
         try:
             message = self.decode(body or b"{}")
@@ -58,7 +60,8 @@ class Endpoint(NamedTuple):
             # An id that is used again, for another message or by someone else, must not get the old reply.
             whole = canonical((exchange.route, caller.identity.name, message))
             message.attempt = keyed(caller.hosted.engine.tenant.keys.digest, whole)
-        return encode(self.answer(caller, message, exchange))
+        reply = self.answer(caller, message, exchange)
+        return reply if self.message is Export else encode(reply)
 
 
 def _as_agent(name: str, verb: wire.Verb, caller: Caller, message: Any, exchange: Exchange) -> Any:
@@ -80,6 +83,12 @@ def _as_operator(caller: Caller, message: Any, _: Exchange) -> Any:
     return caller.perform(message)
 
 
+def _export(caller: Caller, message: Export, _: Exchange) -> Iterator[bytes]:
+    chunks = caller.hosted.engine.export(message)
+    logs.event("export", run=message.run, **caller.fields())
+    return chunks
+
+
 def _endpoint(message: type[Any], reply: Any, roles: tuple[Role, ...], answer: Any) -> Endpoint:
     return Endpoint(message, reply, roles, answer, decoder(message).decode)
 
@@ -92,6 +101,7 @@ def _endpoints() -> dict[str, Endpoint]:
     message: Any
     for message in (*QUERIES, *ACTS):
         found[wire.path_of(message)] = _endpoint(message, reply_type(message), message.roles, _as_operator)
+    found["/v1/export"] = _endpoint(Export, bytes, Export.roles, _export)
     found["/v1/me"] = _endpoint(WhoAmI, Identity, get_args(Role), lambda caller, *_: caller.identity)
     return found
 
@@ -139,5 +149,8 @@ async def serve_api(site: Site, scope: Scope, headers: Headers, receive: Receive
         status, reply = 200, await lane.run(endpoint.respond, caller, body, exchange)
     except Exception as error:
         status, reply = failure(error)
-    await send_json(send, status, reply)
+    if isinstance(reply, bytes):
+        await send_json(send, status, reply)
+    else:  # a failure from here on breaks the connection, so that half a bundle never looks whole
+        await StreamingResponse(lane.stream(reply), media_type="application/zip")(scope, receive, send)
     site.telemetry.record(exchange, status, headers)

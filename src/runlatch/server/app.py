@@ -30,7 +30,7 @@ async def _failure(request: Request, error: Exception) -> Response:
 
 class App:
     def __init__(self, settings: Settings) -> None:
-        self._site = Site(settings)
+        self.site = Site(settings)
         routes = [*probes.routes, *signin.routes, *console.routes]
         if settings.oidc is not None:
             from runlatch.server.oidc import Provider
@@ -38,19 +38,19 @@ class App:
             routes = [*Provider(settings.oidc).routes, *routes]
         handlers = dict.fromkeys((RunlatchError, HTTPException, Exception), _failure)
         self._pages = Starlette(routes=routes, exception_handlers=handlers, lifespan=self._lifespan)
-        self._pages.state.site = self._site
+        self._pages.state.site = self.site
 
     @asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        background = Background(self._site.tenants)
+        background = Background(self.site.tenants)
         yield
         background.stop()
-        self._site.close()
+        self.site.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._pages(scope, receive, send)
-        site, headers = self._site, dict(scope["headers"])
+        site, headers = self.site, dict(scope["headers"])
         if scope["path"].startswith("/v1/"):
             return await serve_api(site, scope, headers, receive, send)
         send = site.edge.confined(send)

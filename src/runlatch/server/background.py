@@ -10,16 +10,24 @@ from functools import partial
 from runlatch.core.errors import RunlatchError
 from runlatch.core.records import Actor
 from runlatch.engine.local import LocalEngine
+from runlatch.engine.operator.evidence import Seal
 from runlatch.engine.operator.sweep import Sweep
 from runlatch.server import credentials, logs
 from runlatch.server.tenants import Tenants
 
 RELOAD_EVERY = 0.5  # seconds
-SWEEP_EVERY = 5.0
+SEAL_EVERY = 2.0
+SWEEP_EVERY = 2.0
+
+_SERVER = Actor(name="runlatch", authenticated=True)
+
+
+def _seal(engine: LocalEngine) -> None:
+    engine.act(Seal(), _SERVER)
 
 
 def _sweep(engine: LocalEngine) -> None:
-    engine.act(Sweep(), Actor(name="runlatch", authenticated=True))
+    engine.act(Sweep(), _SERVER)  # it also wakes the sender of notifications
     credentials.forget_sessions(engine.tenant)
 
 
@@ -30,6 +38,7 @@ class Background:
         self._tenants, self._stopping = tenants, threading.Event()
         chores = {
             "reload": (RELOAD_EVERY, self._reload),
+            "seal": (SEAL_EVERY, partial(self._for_each, "seal", _seal)),
             "sweep": (SWEEP_EVERY, partial(self._for_each, "sweep", _sweep)),
         }
         self._threads = [

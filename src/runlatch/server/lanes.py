@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -36,6 +36,10 @@ class Lane:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.put((future, time.monotonic() + LOCK_TIMEOUT, function, arguments))
         return future
+
+    async def stream(self, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+        while (chunk := await self.run(next, chunks, None)) is not None:
+            yield chunk
 
     def _work(self) -> None:
         while (job := self._jobs.get()) is not None:

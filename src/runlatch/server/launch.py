@@ -10,17 +10,13 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from runlatch.core.errors import ConfigError, InputError, Unavailable, suggestion
+from runlatch.core.errors import ConfigError, InputError, Unavailable, missing_extra, suggestion
 from runlatch.server import credentials, logs
 from runlatch.server.settings import Settings
 from runlatch.server.tenants import Tenants
-
-if TYPE_CHECKING:
-    from runlatch.server.app import App
 
 _NEEDED = ("starlette", "uvicorn", "httptools", "authlib", "prometheus_client", "opentelemetry")
 
@@ -59,18 +55,14 @@ def _check_grants(settings: Settings, tenants: Tenants) -> None:
             raise ConfigError(f"In the OIDC grant for {grant.group}: {error}") from None
 
 
-def _app(settings: Settings) -> "App":
-    from runlatch.server.app import App  # in the worker, after the metrics' folder is known
-
-    return App(settings)
-
-
 def launch(settings: Settings, listening: Callable[[Settings, Tenants], None]) -> None:
     """Serves until interrupted. `listening` is called once the port is open, with the port filled in."""
     if any(find_spec(name) is None for name in _NEEDED):
-        raise InputError('The server needs more packages. In the clone, run: pip install ".[server]"')
+        raise missing_extra("server", "The server")
     import uvicorn
     from uvicorn.supervisors import Multiprocess
+
+    from runlatch.server.app import App
 
     _check_tls(settings)
     with closing(Tenants(settings)) as tenants:
@@ -79,7 +71,7 @@ def launch(settings: Settings, listening: Callable[[Settings, Tenants], None]) -
         settings = msgspec.structs.replace(settings, port=listener.getsockname()[1])
         listening(settings, tenants)
     config = uvicorn.Config(
-        partial(_app, settings),
+        partial(App, settings),
         factory=True,
         workers=settings.workers,
         lifespan="on",

@@ -54,12 +54,13 @@ def document() -> bytes:
             endpoint.roles == ("agent",) and endpoint.message.__base__.__doc__
         )
         responses = {str(status): {"$ref": f"#/components/responses/{status}"} for status in _FAILURES}
+        content = {"application/zip": {}} if endpoint.reply is bytes else _json(reply)
         operation = {
             "operationId": endpoint.message.__name__,
-            "tags": [path.split("/")[2] if path.count("/") > 2 else "agents"],
+            "tags": ["agents" if endpoint.roles == ("agent",) else "operators"],
             "description": f"{cleandoc(about or '')}\n\nRoles: {', '.join(endpoint.roles)}.".strip(),
             "requestBody": {"content": _json(request)},
-            "responses": {"200": {"description": "The reply.", "content": _json(reply)}, **responses},
+            "responses": {"200": {"description": "The reply.", "content": content}, **responses},
         }
         paths[path] = {"post": operation}
     whole = {

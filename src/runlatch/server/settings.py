@@ -92,6 +92,11 @@ def load_settings(file: Path | None, options: dict[str, Any]) -> Settings:
     settings = msgspec.structs.replace(settings, **given)
     if faults := [cause for _, cause in _faults(settings)]:
         raise ConfigError(*faults)
+    if not (is_loopback(settings.host) or settings.tls_certificate or settings.public_url):
+        raise ConfigError(
+            f"On {settings.host}, plain http would show tokens to the network. Give --tls-certificate and "
+            "--tls-key, or the --public-url of the proxy that serves https."
+        )
     return settings
 
 

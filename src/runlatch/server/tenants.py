@@ -7,12 +7,13 @@ from typing import NamedTuple
 from runlatch.config.load import load_config
 from runlatch.config.settings import Config
 from runlatch.core.errors import ConfigError, RunlatchError
-from runlatch.engine.local import LocalEngine
+from runlatch.engine.local import LocalEngine, refuse_lost_store
 from runlatch.sdk.address import is_server
 from runlatch.server.credentials import tenant_hint
 from runlatch.server.lanes import Lane
 from runlatch.server.settings import Settings
 from runlatch.store.base import Store
+from runlatch.store.opening import open_store
 
 Stamps = dict[Path, tuple[int, ...] | None]
 
@@ -66,6 +67,7 @@ class Tenants:
         self._file = Path(settings.config or os.environ.get("RUNLATCH_CONFIG") or "runlatch.yaml")
         self._stores: dict[str, tuple[Store, Lanes]] = {}
         self._by_file: dict[Path, Hosted] = {}
+        self._parts: set[Path] = set()  # baselines and policies, which are no tenants
         self.by_hint: dict[str, Hosted] = {}
         self.faults: dict[Path, RunlatchError] = {}
         self._loaded = self._seen = self._stamps()
@@ -119,18 +121,20 @@ class Tenants:
                 faults[path] = error
         if self._by_file and self._stamps() != self._loaded:  # it was written to meanwhile
             return
-        known = (*configs.values(), *(hosted.config for hosted in self._by_file.values()))
-        parts = {path.resolve() for config in known for path in config.files[1:]}  # baselines and policies
+        self._parts |= {path.resolve() for config in configs.values() for path in config.files[1:]}
         kept = {path: self._by_file[path] for path in (*configs, *faults) if path in self._by_file}
         for path, config in configs.items():
-            if path in kept or path.resolve() not in parts:
+            if path in kept or path.resolve() not in self._parts:
                 try:
                     kept[path] = self._host(path, config, kept)
                 except RunlatchError as error:
                     faults[path] = error
-        self.faults = {path: error for path, error in faults.items() if path.resolve() not in parts}
+        self.faults = {p: error for p, error in faults.items() if p in kept or p.resolve() not in self._parts}
+        replaced = [hosted for path, hosted in self._by_file.items() if kept.get(path) is not hosted]
         self._by_file = kept
         self.by_hint = {tenant_hint(hosted.name): hosted for hosted in kept.values()}
+        for hosted in replaced:
+            hosted.engine.close()  # the store stays open, so a request that is under way finishes
 
     def _host(self, path: Path, config: Config, others: dict[Path, Hosted]) -> Hosted:
         name, old = config.rulebook.tenant, others.get(path)
@@ -144,14 +148,15 @@ class Tenants:
         for other, hosted in others.items():
             if other != path and hosted.name == name:
                 raise ConfigError(f"{path}: {other.name} is tenant {name} too. Give each its own `tenant:`.")
-        if config.store in self._stores:
-            store, lanes = self._stores[config.store]
-            return Hosted(LocalEngine(config, store=store), lanes)
-        hosted = Hosted(LocalEngine(config), Lanes(Lane(32), Lane(8), Lane(4)))
-        self._stores[config.store] = hosted.engine.tenant.store, hosted.lanes
-        return hosted
+        if config.store not in self._stores:
+            refuse_lost_store(config)
+            self._stores[config.store] = open_store(config.store), Lanes(Lane(32), Lane(8), Lane(4))
+        store, lanes = self._stores[config.store]
+        return Hosted(LocalEngine(config, store=store), lanes)
 
     def close(self) -> None:
+        for hosted in self._by_file.values():
+            hosted.engine.close()
         for store, lanes in self._stores.values():
             for lane in lanes:
                 lane.close()

@@ -1,11 +1,11 @@
 """The kill switch."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from runlatch.core.errors import InputError, NotFound, suggestion
 from runlatch.core.records import TENANT_RUN, Actor, Lapsed, Revived, Scope, Started, Suspended, Value, Voided
-from runlatch.core.values import encode
+from runlatch.core.values import decoder, encode
 from runlatch.engine.operator.fields import Comment, where
 from runlatch.engine.protocol import Act, Name, Query
 from runlatch.engine.step import Needs, Step, Tenant, read_suspension
@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 # Calls in flight are looked for among the runs that were active this recently.
 IN_FLIGHT_HORIZON = 86_400_000
+
+_read_reply: Callable[[bytes], Any] = decoder(object).decode
 
 
 class InFlight(Value, kw_only=True):
@@ -54,7 +56,9 @@ class ListSuspensions(Query[list[SuspensionRow]], kw_only=True, tag="suspensions
     pass
 
 
-def tenant_step(tenant: Tenant, work: Callable[[Step], T], *, exclusive: bool = False) -> T:
+def tenant_step(
+    tenant: Tenant, work: Callable[[Step], T], *, exclusive: bool = False, attempt: str = ""
+) -> T:
     """A durable step on the tenant's own chain. `exclusive` waits for every step under way."""
 
     def started(step: Step) -> T:
@@ -63,7 +67,8 @@ def tenant_step(tenant: Tenant, work: Callable[[Step], T], *, exclusive: bool = 
         step.durable = True
         return work(step)
 
-    return tenant.step(TENANT_RUN, started, lambda _: Needs(exclusive=exclusive))
+    needs = Needs(exclusive=exclusive)
+    return tenant.step(TENANT_RUN, started, lambda _: needs, attempt=attempt, reply=_read_reply)
 
 
 def _target(scope: Scope, target: str | None) -> str:
@@ -88,7 +93,7 @@ def kill(tenant: Tenant, act: Kill, actor: Actor) -> Containment:
     record = Suspended(
         scope=act.scope, target=target, actor=actor, reason=act.reason or "no reason was given"
     )
-    tenant_step(tenant, lambda step: suspend(step, record), exclusive=True)
+    tenant_step(tenant, lambda step: suspend(step, record), exclusive=True, attempt=act.attempt)
     return contain(tenant, act.scope, target)
 
 
@@ -128,15 +133,17 @@ def contain(tenant: Tenant, scope: Scope, target: str) -> Containment:
 def revive(tenant: Tenant, act: Revive, actor: Actor) -> None:
     target = _target(act.scope, act.target)
     which = (tenant.name, f"{act.scope}:{target}")
-    if not tenant.store.query("SELECT 1 FROM suspensions WHERE tenant = ? AND name = ?", which):
-        raise NotFound(f"The {f'{act.scope} {target}'.strip()} is not suspended.")
-    contain(tenant, act.scope, target)  # the kill may have been cut short, and no approval outlives one
+    select = ("SELECT 1 FROM suspensions WHERE tenant = ? AND name = ?", which)
+    if tenant.store.query(*select):
+        contain(tenant, act.scope, target)  # the kill may have been cut short, and no approval outlives one
 
     def work(step: Step) -> None:
+        if not step.transaction.read(select)[0]:
+            raise NotFound(f"The {f'{act.scope} {target}'.strip()} is not suspended.")
         step.append(Revived(scope=act.scope, target=target, actor=actor, reason=act.reason))
         step.writes.append(("DELETE FROM suspensions WHERE tenant = ? AND name = ?", which))
 
-    tenant_step(tenant, work)
+    tenant_step(tenant, work, attempt=act.attempt)
 
 
 def list_suspensions(tenant: Tenant, _: ListSuspensions) -> list[SuspensionRow]:

@@ -65,4 +65,4 @@ def handle(tenant: Tenant, act: Handle, actor: Actor) -> None:
         update = "UPDATE incidents SET status = ?, handled_by = ?, comment = ? WHERE tenant = ? AND id = ?"
         step.writes.append((update, (act.status, actor.name, act.comment, *which)))
 
-    tenant_step(tenant, work)
+    tenant_step(tenant, work, attempt=act.attempt)

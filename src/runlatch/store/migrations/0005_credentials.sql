@@ -14,3 +14,6 @@ CREATE TABLE credentials (
     revoked_at BIGINT
 );
 CREATE INDEX credentials_by_kind ON credentials (tenant, kind, expires_at);
+
+-- A server adds an attempt for every message, and must drop the old ones without reading the rest.
+CREATE INDEX attempts_by_time ON attempts (tenant, at);
