@@ -128,7 +128,7 @@ def _entries(engine: "Engine", filters: dict[str, Any], limit: int | None) -> It
 @click.option("--until", type=when, metavar="TIME", help="Before this time.")
 @click.option(
     "--limit",
-    type=click.IntRange(1, sys.maxsize - 1),
+    type=click.IntRange(min=1),
     metavar="N",
     help=f"At most this many. Default: {SHOWN_BY_DEFAULT} in a table, and all in JSON or CSV.",
 )
@@ -139,6 +139,7 @@ def list_rows(limit: int | None, as_json: bool, as_csv: bool, **filters: Any) ->
     """List every write, and every read with a `ledger:` block, newest first."""
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")
+    limit = limit and min(limit, sys.maxsize - 1)
     if as_json or as_csv:
         (print_json if as_json else _print_csv)(islice(_entries(swept_engine(), filters, limit), limit))
         return

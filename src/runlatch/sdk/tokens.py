@@ -9,7 +9,6 @@ import time
 from base64 import b64encode
 from collections.abc import Collection
 from http.client import HTTPException
-from ipaddress import ip_address
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote_plus, urlencode, urlsplit
@@ -18,6 +17,7 @@ from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_ope
 import jwt
 
 from runlatch.core.errors import InputError, RunlatchError
+from runlatch.sdk.address import is_loopback
 
 # No shared-secret algorithm: whoever can verify such a token can also make one.
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -48,13 +48,6 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ip_address(host or "").is_loopback
-    except ValueError:
-        return False
-
-
 class _Endpoint:
     """An issuer's JSON endpoint, on https or loopback. A redirect could lead elsewhere, so it fails."""
 
@@ -63,7 +56,7 @@ class _Endpoint:
             parts = urlsplit(url)
         except ValueError:
             raise InputError(f"The address of {what} is not a URL.") from None
-        local = _is_loopback(parts.hostname)
+        local = is_loopback(parts.hostname or "")
         if not parts.hostname or parts.scheme not in (("http", "https") if local else ("https",)):
             raise InputError(f"The address of {what} must start with https://, or be on loopback.")
         if parts.username is not None:
