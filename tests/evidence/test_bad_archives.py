@@ -10,7 +10,6 @@ import pytest
 from runlatch.core.errors import InputError
 from runlatch.evidence.archive import MAX_LINE_BYTES
 from runlatch.evidence.failure import Unverified
-from runlatch.evidence.rulebooks import MAX_RULEBOOK_BYTES
 from runlatch.evidence.verify import verify
 from tests.evidence.story import edited, export, keys_of, packed, signed_again, unpacked, verified
 
@@ -74,7 +73,7 @@ def test_a_file_that_inflates_hugely_is_refused_unread(engine, bundle, name):
     ("name", "line", "message"),
     [
         ("records.jsonl", b" " * (MAX_LINE_BYTES + 1), "Line 1 of records.jsonl is over 32 MiB"),
-        ("rulebooks.jsonl", b" " * (MAX_RULEBOOK_BYTES + 1), "Rulebook 1 is larger than 8 MiB"),
+        ("rulebooks.jsonl", b" " * (MAX_LINE_BYTES + 1), "Line 1 of rulebooks.jsonl is over"),
         ("rulebooks.jsonl", b'{"tools":{"t":{"arguments":{"a":' + b"[" * 100_000, "Rulebook 1 is malformed"),
         ("records.jsonl", b'{"run":"\xff"}', "Record 1 of run batch is malformed"),
         ("leaves.jsonl", b'{"index":-1}', "Line 1 of leaves.jsonl is malformed"),

@@ -9,9 +9,11 @@ import pytest
 
 from runlatch.core.errors import Unavailable
 from runlatch.engine import export as exporting
+from runlatch.engine import sealer
 from runlatch.engine.inspection import inspect_store
 from runlatch.engine.operator.evidence import RotateSigningKey, Seal
 from runlatch.engine.sealer import RUNS_AT_A_TIME
+from runlatch.engine.tree import growing
 from runlatch.evidence.failure import Unverified
 from runlatch.evidence.notes import Checkpoint
 from runlatch.evidence.verify import verify
@@ -68,11 +70,26 @@ def test_sealers_exports_and_checks_may_run_beside_agents(tmp_path, settings):
         finally:
             finished.set()
     auditor.result()
-    kept = {note: note for sealer in sealers for note in sealer.result()}
+    kept = {note: note for each in sealers for note in each.result()}
     found = verified(guards[0].engine, export(guards[0].engine), **kept)
     assert (found.decisions, len(found.consistent_with)) == ({"allow": 160}, len(kept))
     for guard in guards:
         guard.close()
+
+
+def test_records_that_a_crash_took_back_are_not_signed(guard, monkeypatch):
+    def crash_first(tenant):
+        sql(guard.engine, "DELETE FROM records WHERE id % 16 > 4")
+        sql(guard.engine, "UPDATE runs SET seq = 4, head = ?", head)
+        return growing(tenant)
+
+    look(guard, "r")
+    [(head,)] = guard.engine.tenant.store.query("SELECT head FROM runs")
+    look(guard, "r")
+    with monkeypatch.context() as patch:
+        patch.setattr(sealer, "growing", crash_first)
+        assert guard.engine.act(Seal(), ADMIN) == 0
+    assert verified(guard.engine, export(guard.engine, run="r")).records == 4
 
 
 def test_an_old_checkpoint_gets_its_proof_on_request(guard, monkeypatch):

@@ -162,6 +162,18 @@ def drop_the_request(records, links):
     del links[6:]
 
 
+def invent_a_payment(records, links):
+    call = records[1]["call"] | {"operation": "op_1"}
+    found = {
+        "operation": "op_1",
+        "event": "found_present",
+        "was": "unknown",
+        "status": "present",
+        "call": call,
+    }
+    links.append(links[0] | {"record": {"kind": "outcome", **found}})
+
+
 SUM = "context.run.unreviewed.pay.numericSums.amount"
 FORGERIES = [
     (allow_the_held_call, r"Record 6 .* says allow, and the rules give require_approval \(run-budget\)"),
@@ -180,6 +192,7 @@ FORGERIES = [
     (lambda r, _: r[7].update(expiresAt=2**50), "Record 8 .* for longer"),
     (lambda r, _: r[2].update(status="absent"), "Record 3 .* breaks the life cycle"),
     (lambda r, _: r[4].update(ticket=2), "Record 5 .* not in flight"),
+    (invent_a_payment, "Record 13 .* was not admitted"),
     (lambda r, _: r[0].update(tenant="other"), "Record 1 .* in its tenant"),
     (lambda r, links: links.append(links[0]), "Record 13 .* starts once"),
 ]

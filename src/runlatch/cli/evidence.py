@@ -72,7 +72,10 @@ def checkpoint() -> None:
 def export(
     run: str | None, output: Path, since: int | None, until: int | None, checkpoints: tuple[Path, ...]
 ) -> None:
-    """Seal, and write the bundle of one RUN, or of every run that was active in a period."""
+    """Write the bundle of one RUN, or of a period.
+
+    It seals first. A period has every run that was active in it, whole.
+    """
     from runlatch.engine.protocol import Export
     from runlatch.evidence.notes import Checkpoint
 
@@ -136,8 +139,8 @@ def say_findings(found: "Findings") -> None:
     from runlatch.sdk.describe import counted
     from runlatch.sdk.evidence_report import checklist, scope_of, totals_of
 
-    say(Styled("Verified", "good"), f": {scope_of(found)}, signed by the key {found.key.id}.")
-    paragraph(totals_of(found))
+    paragraph(f"Verified: {scope_of(found)}.", tone="good")
+    paragraph(f"{totals_of(found)} Signed by the key {found.key.id}.")
     say()
     rows = [
         (number, Styled("ok", "good") if is_done else Styled("--", "dim"), text)

@@ -78,7 +78,7 @@ def check(as_json: bool) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @config_option
 def backup(file: Path) -> None:
-    """Copy a SQLite store to a new FILE, as of one moment, while agents go on."""
+    """Copy a SQLite store to a new FILE, while agents go on."""
     from runlatch.engine.signing import KEYS, key_path, public_keys
     from runlatch.store.backup import back_up
     from runlatch.store.sqlite import SqliteStore
@@ -104,7 +104,7 @@ def backup(file: Path) -> None:
 @config_option
 @json_option
 def prune(before: int, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Delete the runs whose last record is older than AGE, unless something still needs them."""
+    """Delete old runs, unless something still needs them."""
     from runlatch.engine import retention
 
     tenant = get_tenant()

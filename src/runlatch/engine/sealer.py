@@ -1,5 +1,6 @@
 """The sealer: folds each run's new records into the tenant's tree. Any number may run at once."""
 
+from runlatch.core.records import link_hash
 from runlatch.engine.step import Tenant
 from runlatch.engine.tree import Growth, growing
 from runlatch.evidence.bundle import Leaf, Progress, unwatched
@@ -41,15 +42,22 @@ def _leaf(tenant: Tenant, row: Row) -> Leaf:
 
 def _append(tree: Growth, leaves: dict[int, Leaf]) -> int:
     """The leaves were drafted without the lock, so another sealer may have sealed some of their records."""
-    select = f"SELECT key, sealed FROM runs WHERE key IN ({', '.join('?' * len(leaves))}) ORDER BY key"
+    select = f"SELECT key, sealed, head FROM runs WHERE key IN ({', '.join('?' * len(leaves))}) ORDER BY key"
     added = 0
-    for key, sealed in tree.transaction.read((select, list(leaves)))[0]:
-        if sealed < (leaf := leaves[key]).records:
+    for key, sealed, head in tree.transaction.read((select, list(leaves)))[0]:
+        leaf = leaves[key]
+        if sealed < leaf.records and (head == leaf.head or _is_stored(tree, key, leaf)):
             leaf.after = sealed
             tree.append(key, leaf)
             tree.writes.append((_MARK, (leaf.records, leaf.records, key)))
             added += leaf.records - sealed
     return added
+
+
+def _is_stored(tree: Growth, key: int, leaf: Leaf) -> bool:
+    """The run has moved on. Or the database has crashed since, and lost records that were not synced."""
+    [rows] = tree.transaction.read(("SELECT body FROM records WHERE id = ?", (record_id(key, leaf.records),)))
+    return bool(rows) and link_hash(rows[0][0]) == leaf.head
 
 
 def issue(tenant: Tenant, progress: Progress = unwatched) -> tuple[Growth, int]:

@@ -29,6 +29,7 @@ from runlatch.core.records import (
 )
 from runlatch.core.state import RunState, apply, new_state
 from runlatch.core.text import describe
+from runlatch.core.values import encode
 from runlatch.evidence.bundle import is_readable
 from runlatch.evidence.chains import Chained
 from runlatch.evidence.failure import Unverified, fault_in
@@ -48,6 +49,7 @@ class Rederivation:
         self._tenant, self._rulebooks = tenant, rulebooks
         self.state: RunState = new_state(run, rulebooks.sequences)
         self._due: list[Record] = []  # what the last decision gives rise to
+        self._tracked: set[int] = set()  # the admitted calls that a later outcome may name, by hash
         self._result: Judged | None = None  # the decision on a result whose outcome comes next
 
     def follow(self, links: Iterable[Chained], see: Callable[[Link], None]) -> None:
@@ -108,6 +110,8 @@ class Rederivation:
         assert type(derived) is Judged
         if derived != record and _unworded(derived) != _unworded(record):
             raise _Unfounded(f"does not follow from its facts: {_difference(record, derived)}")
+        if record.call is not None and record.call.tracked and record.passed():
+            self._tracked.add(hash(encode(record.call)))
 
     def _answer(self, record: Answered, at: int) -> None:
         request = self.state.request(record.request)
@@ -132,9 +136,11 @@ class Rederivation:
     def _outcome(self, record: Outcome) -> None:
         judged, self._result = self._result, None
         flight = self.state.flights.get(record.ticket or 0)
-        call = record.call if record.ticket is None else flight.call if flight else None
+        call = flight.call if flight else None
+        if record.ticket is None and hash(encode(record.call)) in self._tracked:
+            call = record.call
         if call is None or call.operation != record.operation:
-            raise _Unfounded("is the outcome of a call that is not in flight")
+            raise _Unfounded("is the outcome of a call that was not admitted, or is not in flight")
         if record.held != (judged is not None and judged.decision == "require_approval") or (
             judged is not None and not judged.passed() and record.event == "succeeded"
         ):

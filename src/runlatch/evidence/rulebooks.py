@@ -11,7 +11,6 @@ from runlatch.core.series import Series
 from runlatch.core.values import decoder
 from runlatch.evidence.failure import Unverified, decoded
 
-MAX_RULEBOOK_BYTES = 8 << 20
 MAX_RULEBOOKS = 10_000
 _COMPILED = 16  # kept at a time; the rest stay compressed
 
@@ -27,8 +26,6 @@ class Rulebooks:
         for number, body in enumerate(bodies, 1):
             if number > MAX_RULEBOOKS:
                 raise Unverified(f"There are more than {MAX_RULEBOOKS:,} rulebooks.")
-            if len(body) > MAX_RULEBOOK_BYTES:
-                raise Unverified(f"Rulebook {number} is larger than {MAX_RULEBOOK_BYTES >> 20} MiB.")
             name = sha256(body).hexdigest()
             self._packed[name] = zlib.compress(body, 1)
             if decoded(read_rulebook, body, f"Rulebook {number}").sequences:
