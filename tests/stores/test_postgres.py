@@ -16,7 +16,7 @@ from runlatch.store.base import transaction, write
 from runlatch.store.opening import open_store
 from runlatch.store.postgres import session
 from runlatch.store.postgres.store import TRANSACTIONS
-from tests.postgres import PASSWORD, shared_server
+from tests.postgres import PASSWORD, database, shared_server
 from tests.stores.relay import Relay
 
 
@@ -170,3 +170,22 @@ def test_a_missing_extra_names_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "runlatch.store.postgres.store", None)
     with pytest.raises(InputError, match=r'pip install "\.\[postgres\]"'):
         open_store("postgresql://127.0.0.1/absent")
+
+
+@pytest.mark.parametrize("statistics", ["SELECT 1", "ANALYZE"], ids=["none", "of one row"])
+def test_plans_from_a_new_database_do_not_outlive_its_size(guard_on, monkeypatch, statistics):
+    guard = guard_on(database())
+    tenant, run = guard.engine.tenant, guard.run()
+    run.call("read", {}, dict)
+    write(tenant.store, [], [(statistics, ())])
+    run.call("read", {}, dict)
+    grow = "INSERT INTO runs (tenant, id, agent, started_at, updated_at) SELECT ?, n, 'a', 0, 0"
+    write(tenant.store, [], [(f"{grow} FROM generate_series(1, 5000) n", [tenant.name])])
+    monkeypatch.setattr(session, "REPLAN_EVERY", 0)
+    run.facts()
+    # The counters are those that this connection has not yet reported.
+    counters = "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_stat_user_indexes"
+    with transaction(tenant.store, [], [("SELECT pg_stat_force_next_flush()", ())]) as begun:
+        begun.commit([], durable=False)
+    [[(index_rows_read,)]] = tenant.step(run.id, lambda step: step.transaction.read((counters, ())))
+    assert 0 < index_rows_read < 100

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count, takewhile
 
@@ -127,6 +128,23 @@ def test_no_call_is_admitted_after_a_kill_returns(guard_on, url):
         at_kill = admitted(guard)
     assert (results, admitted(guard)) == (["suspended"] * PROCESSES, at_kill)
     assert_sound(guard)
+
+
+def test_a_kill_waits_for_the_step_under_way(guard_on, url):
+    engine = guard_on(url).engine
+    with ThreadPoolExecutor(1) as pool:
+
+        def work(_):
+            killing = pool.submit(engine.act, Kill(scope="tenant"), ADMIN)
+            until(
+                lambda: (
+                    killing.done() or engine.tenant.store.query("SELECT 1 FROM pg_locks WHERE NOT granted")
+                )
+            )
+            return killing, killing.done()
+
+        killing, was_done = engine.tenant.step("r", work)
+    assert not was_done and killing.exception() is None
 
 
 def test_a_window_that_is_added_under_load_misses_no_call(guard_on, url):

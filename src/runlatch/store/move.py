@@ -14,7 +14,7 @@ from psycopg.sql import SQL, Identifier
 
 from runlatch.core.errors import InputError
 from runlatch.store.base import LOCK_TIMEOUT, Statement, transaction
-from runlatch.store.opening import moved_to, retired
+from runlatch.store.opening import moved_to
 from runlatch.store.postgres.session import storable
 from runlatch.store.postgres.store import PostgresStore
 from runlatch.store.sqlite import SqliteStore
@@ -49,7 +49,7 @@ def move_store(path: str, url: str) -> tuple[str, dict[str, int]]:
             target.execute(SQL("LOCK TABLE {}").format(SQL(", ").join(map(Identifier, tables))))
             is_empty = not any(_has_rows(target, table) for table in tables)
             if earlier is not None and (earlier != address.name or not is_empty):
-                raise InputError(retired(path, earlier))
+                raise InputError(f"The store {path} was moved to {earlier} already. Name that as `store`.")
             if not is_empty:
                 raise InputError(f"{address.name} holds a store already. Move into an empty database.")
             counts = {table: _copy(reader, target, table) for table in tables}

@@ -21,7 +21,10 @@ def open_store(address: str, clock: Callable[[], int] | None = None) -> Store:
     store = SqliteStore(address, clock)
     if (destination := moved_to(store)) is not None:
         store.close()
-        raise Unavailable(retired(address, destination))
+        raise Unavailable(
+            f"The store {address} was moved to {destination}. Name that as `store`."
+            " If the move was cut short, run it again."
+        )
     return store
 
 
@@ -29,10 +32,3 @@ def moved_to(store: SqliteStore) -> str | None:
     if not store.query("SELECT 1 FROM sqlite_schema WHERE name = 'moved'"):
         return None
     return str(store.query("SELECT destination FROM moved")[0][0])
-
-
-def retired(path: str, destination: str) -> str:
-    return (
-        f"The store {path} was moved to {destination}. Name that as `store`."
-        " If the move was cut short, run it again."
-    )

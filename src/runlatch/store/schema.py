@@ -1,6 +1,6 @@
 """Numbered migrations, and the layout of record ids."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runlatch.core.errors import Unavailable
@@ -18,7 +18,7 @@ def record_id(run_key: int, seq: int) -> int:
     return run_key << SEQ_BITS | seq
 
 
-def migrate(store: Store, types: Mapping[str, str]) -> None:
+def migrate(store: Store, types: Mapping[str, str], tuning: Sequence[Statement] = ()) -> None:
     """Brings a store to this format in one transaction. `types` spells the columns' types."""
     transaction = store.begin(
         [("migrations", True)],
@@ -39,7 +39,7 @@ def migrate(store: Store, types: Mapping[str, str]) -> None:
                 script = path.read_text(encoding="utf-8").replace(" TEXT", " {text}").format_map(types)
                 writes += [(statement, ()) for statement in script.split(";\n") if statement.strip()]
                 writes.append(("INSERT INTO migrations VALUES (?)", (number,)))
-        transaction.commit(writes, durable=bool(writes))
+        transaction.commit([*writes, *tuning] if writes else [], durable=bool(writes))
     finally:
         transaction.rollback()
     if writes:

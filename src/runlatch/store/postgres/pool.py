@@ -48,7 +48,7 @@ class Pool:
 
     def _run(self, session: Session, statements: Sequence[Statement]) -> tuple[Session, list[list[Row]]]:
         try:
-            return session, session.run(statements)
+            return session, session.start(statements)
         except BaseException:
             self._close(session)
             raise

@@ -6,6 +6,7 @@ frozen, wait for each rollback, and forget its prepared statements after one.
 
 import re
 import selectors
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count
@@ -21,6 +22,7 @@ from runlatch.store.postgres.address import Address
 
 STATEMENT_TIMEOUT = 30.0  # seconds; also how long a transaction may sit idle on its locks
 SILENCE_TIMEOUT = STATEMENT_TIMEOUT + 5
+REPLAN_EVERY = 1.0  # seconds
 MAX_PREPARED = 256
 MAX_PREPARED_PARAMETERS = 32  # longer statements hold lists, and seldom recur
 
@@ -30,7 +32,7 @@ SET statement_timeout = {STATEMENT_TIMEOUT * 1000:.0f};
 SET idle_in_transaction_session_timeout = {STATEMENT_TIMEOUT * 1000:.0f};
 SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
 SET jit = off;
-SET enable_seqscan = off; -- a plan that was prepared on a small table outlives that size
+SET enable_seqscan = off;
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -83,6 +85,7 @@ class Session:
         self.socket = self._wire.socket
         self._wire.enter_pipeline_mode()
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
+        self._planned_at = time.monotonic()
         self._batches = 0  # sent, and not yet read
         self._wanted: list[bool] = []  # for each result to come: false where it only confirms a preparation
         self.send([(setting, ()) for setting in _SETTINGS.split(";")])
@@ -126,6 +129,13 @@ class Session:
                 found.append(self._loader.load_rows(0, result.ntuples, tuple))
         self._wanted.clear()
         return found[len(found) - len(statements) :]
+
+    def start(self, statements: Sequence[Statement]) -> list[list[Row]]:
+        """As `run`. On a small table any index will do, so now and then it has the plans made anew."""
+        if (now := time.monotonic()) < self._planned_at + REPLAN_EVERY:
+            return self.run(statements)
+        self._planned_at = now
+        return self.run([*statements, ("DISCARD PLANS", ())])[:-1]
 
     def _wait(self, writing: bool) -> None:
         with _Selector() as selector:

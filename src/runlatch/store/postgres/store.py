@@ -20,10 +20,19 @@ TYPES = {
 TRANSACTIONS, QUERIES = 8, 4
 
 _BEGIN = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
+# A plan for these very values would take a new tenant for a small one, until the statistics catch up.
+_ONE_PLAN = ("SET LOCAL plan_cache_mode = force_generic_plan", ())
 _CLOCK = ("SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint", ())
 _DO_NOT_WAIT = ("SET LOCAL synchronous_commit = off", ())
 # A commit waits for the log, and so for every commit before it, only if it has written something.
 _TOUCH = ("UPDATE migrations SET version = version WHERE version = 1", ())
+# Statistics from a table's first rows would say that a tenant has one row, and so that any index will do.
+_TENANT_NARROWS_NOTHING = """DO $$ DECLARE name text; BEGIN
+    FOR name IN SELECT table_name FROM information_schema.columns
+        JOIN pg_tables ON (schemaname, tablename) = (table_schema, table_name)
+        WHERE table_schema = current_schema AND column_name = 'tenant' AND tableowner = current_user
+    LOOP EXECUTE format('ALTER TABLE %I ALTER tenant SET (n_distinct = 1)', name); END LOOP;
+END $$"""
 
 
 def locking(lock: Lock) -> Statement:
@@ -91,7 +100,7 @@ class PostgresStore:
         self.address, self._clock = Address(url), clock
         self._transactions, self._queries = Pool(self.address, TRANSACTIONS), Pool(self.address, QUERIES)
         try:
-            migrate(self, TYPES)
+            migrate(self, TYPES, [(_TENANT_NARROWS_NOTHING, ())])
         except BaseException:
             self.close()
             raise
@@ -100,9 +109,9 @@ class PostgresStore:
         self, locks: Sequence[Lock], reads: Sequence[Statement] = (), expected: Sequence[Statement] = ()
     ) -> PostgresTransaction:
         # Each statement sees what was committed when it began, so the reads follow the locks as their own.
-        statements = [_BEGIN, *map(locking, locks), _CLOCK, *reads, *expected]
+        statements = [_BEGIN, _ONE_PLAN, *map(locking, locks), _CLOCK, *reads, *expected]
         session, results = self._transactions.start(statements)
-        [(now,)], *rest = results[1 + len(locks) :]
+        [(now,)], *rest = results[2 + len(locks) :]
         now = self._clock() if self._clock else now
         begun = PostgresTransaction(self._transactions, session, now, rest[: len(reads)])
         begun.fetched += zip(expected, rest[len(reads) :], strict=True)
