@@ -189,12 +189,22 @@ def test_a_session_is_its_owners_and_a_new_one_keeps_the_run(client):
 
 def test_without_tokens_only_loopback_names_are_served_and_sessions_can_be_runs(backend, folder):
     command = proxy_command("--listen", 0, "--run-per-session", "--upstream", backend.url)
-    with listening(command, folder) as (url, _), httpx.Client(base_url=url[:-4], trust_env=False) as client:
+    with (
+        listening(command, folder) as (url, _),
+        httpx.Client(base_url=url[:-4], timeout=PATIENCE, trust_env=False) as client,
+    ):
         assert in_session(client, "initialize", {}, host="rebound.example").status_code == 403
         for _ in range(2):
             session = {"mcp-session-id": in_session(client, "initialize", {}).headers["mcp-session-id"]}
             texts = [in_session(client, "tools/call", {"name": "once"}, **session).text for _ in range(2)]
             assert ["Only once." in text for text in texts] == [False, True]
+
+
+def test_a_client_may_use_an_id_again_once_it_has_its_reply(client):
+    token = bearer(sub="frank")
+    session = {"mcp-session-id": in_session(client, "initialize", {}, **token).headers["mcp-session-id"]}
+    for _ in range(60):
+        assert '"done"' in in_session(client, "tools/call", {"name": "read"}, **session, **token).text
 
 
 def test_a_held_call_whose_client_hung_up_never_runs(client, backend, folder):

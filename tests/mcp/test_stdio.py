@@ -54,7 +54,8 @@ def repeated(folder):
         pytest.param(b'{"id":1,' + CALL[:-1] + b',"arguments":{"a":NaN}}}', 1, "malformed", id="NaN"),
         pytest.param(b'{"id":1,"method":"ping"}\r{"id":2,' + CALL + b"}", 1, "trailing", id="two"),
         pytest.param(b'{"id":1,"method":"\xff"}', 1, "UTF-8", id="bytes"),
-        pytest.param(b'{"id":1,"a":' + b"[" * 100_000, 1, "nested", id="deep"),
+        pytest.param(b'{"id":1,"a":' + b"[" * 100_000, 1, "nested", id="very deep"),
+        pytest.param(b'{"id":1,"a":' + b"[" * 200 + b"]" * 200 + b"}", 1, "nested", id="deep"),
         pytest.param(b"{" + CALL + b',"a":"' + b"x" * (33 << 20) + b'","id":"z"}', "z", "32 MiB", id="long"),
     ],
 )

@@ -15,8 +15,10 @@ from runlatch.core.program import Plan
 from runlatch.core.records import Value
 from runlatch.core.values import Unreadable, canonical, content_hash, decoder, plain
 from runlatch.engine.gates import check_name, enter, judge
-from runlatch.engine.protocol import Check, Name, Verdict
+from runlatch.engine.protocol import Check, Name, RunRef, Verdict
 from runlatch.engine.step import Step, Tenant
+
+DEFINITION_STEP = "the definition of "
 
 # No model reads these, and they differ between the revisions of MCP.
 _UNPINNED = ("icons", "execution", "_meta")
@@ -49,7 +51,9 @@ def check_definitions(tenant: Tenant, message: Check) -> Verdict:
         raise InputError(f"The tool definitions cannot be read: {error}.") from None
     for name in listing.tools:
         check_name("A tool's name", name)
-    server = listing.server
+    server, owner = listing.server, message.run
+    run_id = f"definitions_{content_hash((owner.agent, owner.principal))[:12]}"
+    run = RunRef(id=run_id, agent=owner.agent, principal=owner.principal, identified_by="tool definitions")
 
     def work(step: Step) -> Verdict:
         reads = [(_PINS, (tenant.name, name)) for name in ("", *listing.tools)]
@@ -64,7 +68,7 @@ def check_definitions(tenant: Tenant, message: Check) -> Verdict:
                 continue
             is_new = not pins and (name in tenant.program.tools or not is_known_server)
             if not is_new and all(row[0] != digest for row in pins):
-                if (refused := enter(step, message.run)) is not None:
+                if (refused := enter(step, run)) is not None:
                     return refused
                 before = _read_definition((own or pins)[-1][2]) if pins else None
                 verdict = judge(step, Plan([], {}), _change(name, server, before, definition))
@@ -77,7 +81,7 @@ def check_definitions(tenant: Tenant, message: Check) -> Verdict:
         step.durable = step.durable or bool(step.writes)
         return Verdict(result=held)
 
-    return tenant.step(message.run.id, work, agent=message.run.agent)
+    return tenant.step(run.id, work, agent=run.agent)
 
 
 def _change(name: str, server: str, before: dict[str, Any] | None, after: dict[str, Any]) -> Observation:
@@ -90,6 +94,7 @@ def _change(name: str, server: str, before: dict[str, Any] | None, after: dict[s
         reason = f"The definition of {name} differs from the one that was pinned."
         payload["before"] = {key: before.get(key) for key in keys}
     fault = built_in("definition-changed", reason, "require_approval", attested=True)
+    step = f"{DEFINITION_STEP}{name}"
     return Observation(
-        "step_output", name, content=content_hash(after)[:32], faults=(fault,), payload=payload
+        "step_output", step, content=content_hash(after)[:32], faults=(fault,), payload=payload
     )

@@ -66,7 +66,7 @@ class Gate:
 
     def __init__(self, guard: Guard, settings: Settings, sender: Sender, shared: bool) -> None:
         self._engine, self._runs = guard.engine, Runs(guard, settings, sender, shared)
-        self.definitions = Definitions(guard.engine, self._runs.for_definitions(), settings.server)
+        self.definitions = Definitions(guard.engine, self._runs.owner, settings.server)
         self._lock = threading.Lock()
         self._rounds: dict[str, list[Call]] = {}
         self._tasks: dict[str, Call] = {}

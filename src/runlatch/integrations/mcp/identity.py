@@ -50,8 +50,8 @@ class Runs:
 
     def __init__(self, guard: Guard, settings: Settings, sender: Sender, shared: bool) -> None:
         self._guard, self._settings, self._shared = guard, settings, shared
-        self.agent = settings.agent or sender.agent or "agent"
-        self.principal = sender.principal or settings.principal
+        agent, principal = settings.agent or sender.agent or "agent", sender.principal or settings.principal
+        self.owner = RunRef(id="proxy", agent=agent, principal=principal)  # where the engine picks the run
         self._named: Run | None = None
         self._idle: tuple[Run, float] | None = None
 
@@ -75,15 +75,12 @@ class Runs:
             return self._run(f"session_{content_hash(sender.session)[:20]}", "session")
         return self._idle_run()
 
-    def for_definitions(self) -> RunRef:
-        name = f"definitions_{content_hash((self.agent, self.principal))[:12]}"
-        return self._run(name, "tool definitions").reference
-
     def _idle_run(self) -> Run:
         now, idle = time.time(), self._settings.idle  # the wall clock runs on while a laptop sleeps
         if self._idle is None or not 0 <= now - self._idle[1] < min(idle / 10, 10):
-            owner = self._run("idle", "idle window").reference
-            verdict = self._guard.engine.check(Check(run=owner, kind="idle_run", content=int(idle * 1000)))
+            verdict = self._guard.engine.check(
+                Check(run=self.owner, kind="idle_run", content=int(idle * 1000))
+            )
             if not verdict.passed:
                 raise InputError(verdict.reason)
             self._idle = self._run(verdict.result, "idle window"), now
@@ -91,5 +88,5 @@ class Runs:
 
     def _run(self, run_id: str, source: str) -> Run:
         return self._guard.run(
-            agent=self.agent, principal=self.principal, run_id=run_id, identified_by=source
+            agent=self.owner.agent, principal=self.owner.principal, run_id=run_id, identified_by=source
         )

@@ -62,7 +62,7 @@ class Relay:
         exchange = Exchange(message, sender, time.monotonic())
         if (key := exchange.key) is None:
             if message.get("method") == "notifications/cancelled":
-                self.leave(str(dig(message, ("params", "requestId"))))
+                self.leave(self._open.get(str(dig(message, ("params", "requestId")))))
             return exchange
         with self._lock:
             if key in self._open or key in self._cancelled:  # its reply could be taken for the other's
@@ -103,10 +103,10 @@ class Relay:
                 return
         self._upstream.send(exchange.outgoing(), exchange.sender.headers)
 
-    def leave(self, key: str) -> bool:
+    def leave(self, exchange: Exchange | None) -> bool:
         """The caller no longer waits. Returns whether the server has the request; if not, it never will."""
         with self._lock:
-            if (exchange := self._open.get(key)) is None:
+            if exchange is None or self._open.get(key := exchange.key or "") is not exchange:
                 return False
             exchange.left = True
             if not exchange.sent:

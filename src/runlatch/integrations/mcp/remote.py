@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
+from msgspec import Struct
 
 from runlatch.core.errors import InputError
 from runlatch.core.values import dig, encode
@@ -64,6 +65,12 @@ def read_headers(lines: Iterable[str], environment: Mapping[str, str]) -> dict[s
     return headers
 
 
+class _Post(Struct):
+    message: Message
+    key: str | None  # of a request
+    sending: Future[None] | None = None
+
+
 class Remote:
     """Its requests run on an event loop of its own, where a cancelled one can close its stream."""
 
@@ -77,8 +84,7 @@ class Remote:
         )
         self._session: dict[str, str] = {}
         self._schemas: dict[str, Any] = {}
-        self._open: dict[str, Message] = {}
-        self._streams: dict[str, Future[None]] = {}
+        self._open: dict[str, _Post] = {}
         self._is_closed, self._lock = False, threading.Lock()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._run, daemon=True).start()
@@ -91,75 +97,75 @@ class Remote:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def send(self, message: Message, headers: Mapping[str, str]) -> None:
-        method, key = message.get("method"), str(message["id"]) if wire.is_request(message) else None
-        if method == "notifications/cancelled":
-            cancelled = str(dig(message, ("params", "requestId")))
-            if wire.is_stateless(self._open.get(cancelled, {})):  # there, a closed stream is the cancellation
-                if (stream := self._streams.get(cancelled)) is not None:
-                    stream.cancel()
+        if message.get("method") == "notifications/cancelled":
+            cancelled = self._open.get(str(dig(message, ("params", "requestId"))))
+            if cancelled is not None and wire.is_stateless(cancelled.message):
+                if cancelled.sending is not None:
+                    cancelled.sending.cancel()  # there, a closed stream is the cancellation
                 return
-        if key is not None:
-            self._open[key] = message
+        post = _Post(message, str(message["id"]) if wire.is_request(message) else None)
+        if post.key is not None:
+            self._open[post.key] = post
         with self._lock:
-            sending = None if self._is_closed else self._start(self._post(message, key, headers))
-        if sending is None:
-            if key is not None:
-                self._listener.on_failure(key, "The proxy has stopped.", arrived=False)
-        elif key is not None and method != "initialize":
-            self._streams[key] = sending
-            sending.add_done_callback(lambda _: self._streams.pop(key, None))
-        else:  # what follows must not overtake it
-            wait([sending], _PROMPTLY)
+            post.sending = None if self._is_closed else self._start(self._post(post, headers))
+        if post.sending is None:
+            self._fail(post, "The proxy has stopped.", arrived=False)
+        elif post.key is None or message["method"] == "initialize":  # what follows must not overtake it
+            wait([post.sending], _PROMPTLY)
+
+    def _awaits(self, post: _Post) -> bool:
+        """By identity: once a request has its reply, the client may use its id again."""
+        return post.key is not None and self._open.get(post.key) is post
+
+    def _fail(self, post: _Post, reason: str, arrived: bool) -> None:
+        if post.key is not None and self._awaits(post):
+            note(reason)
+            self.on_failure(post.key, reason, arrived=arrived)
 
     def _headers(self, message: Message, mirrored: Mapping[str, str]) -> dict[str, str]:
         if not wire.is_stateless(message):
             return self._session
-        if message["method"] == "tools/call" and message["params"]["name"] in self._schemas:
+        if message.get("method") == "tools/call" and message["params"]["name"] in self._schemas:
             params = message["params"]
             mirrored = dict(names.parameters(self._schemas[params["name"]], params.get("arguments")))
         return {**mirrored, **names.routing(message)}
 
-    async def _post(self, message: Message, key: str | None, mirrored: Mapping[str, str]) -> None:
-        events, arrived = Events(), True
+    async def _post(self, post: _Post, mirrored: Mapping[str, str]) -> None:
+        message, events, arrived, has_ended = post.message, Events(), True, False
         try:
             headers = {"content-type": "application/json", **self._headers(message, mirrored)}
-            async with self._http.stream(
-                "POST", self._url, content=encode(message), headers=headers
-            ) as reply:
+            body = encode(message)
+            async with self._http.stream("POST", self._url, content=body, headers=headers) as reply:
                 if message.get("method") == "initialize" and names.SESSION in reply.headers:
                     self._session[names.SESSION] = reply.headers[names.SESSION]
                 status = reply.status_code
                 arrived = reply.is_success or status >= 500 or status in (408, 499)
-                reason = (
-                    "The server sent no reply." if reply.is_success else f"The server said HTTP {status}."
-                )
-                if status == 404 and names.SESSION in headers:
+                reason = "The server " + ("sent no reply." if reply.is_success else f"said HTTP {status}.")
+                if has_ended := status == 404 and names.SESSION in headers:
                     reason = "The server has ended the session."
-                    await self._fail(key, reason, arrived=False)
-                    return await asyncio.to_thread(self._listener.on_end, reason)
-                await self._read(reply, events, key)
+                else:
+                    await self._read(reply, events, post)
         except OverflowError:
             reason, events.last_id = f"The reply is larger than {wire.MAX_MESSAGE_BYTES >> 20} MiB.", ""
         except (httpx.HTTPError, OSError, ValueError) as error:
             arrived = not isinstance(error, _NOT_SENT)
             reason = "The connection to the server broke." if arrived else "The server cannot be reached."
         except asyncio.CancelledError:
-            self._open.pop(key or "", None)
+            if self._awaits(post):
+                self._open.pop(post.key or "", None)
             raise
-        if key in self._open and events.last_id and not wire.is_stateless(message):
+        if self._awaits(post) and events.last_id and not wire.is_stateless(message):
             await asyncio.sleep(events.retry)
-            await self._follow(events, key)
-        await self._fail(key, reason, arrived)
-        if message.get("method") == "notifications/initialized":
-            self._listening = asyncio.create_task(self._follow(Events(), None))
+            await self._follow(events, post)
+        if self._awaits(post):
+            await asyncio.to_thread(self._fail, post, reason, arrived)
+        if has_ended:
+            await asyncio.to_thread(self.on_end, reason)
+        elif message.get("method") == "notifications/initialized":
+            self._listening = asyncio.create_task(self._follow(Events(), post))
 
-    async def _fail(self, key: str | None, reason: str, arrived: bool) -> None:
-        if key is not None and self._open.pop(key, None) is not None:
-            note(reason)
-            await asyncio.to_thread(self._listener.on_failure, key, reason, arrived=arrived)
-
-    async def _follow(self, events: Events, key: str | None) -> None:
-        """Resumes a request's stream or, with no key, listens for what the server says unasked."""
+    async def _follow(self, events: Events, post: _Post) -> None:
+        """Resumes a request's stream or, after a notification, listens for what the server says unasked."""
         failures = 0
         while failures < _RESUMPTIONS:
             before, is_open = events.last_id, False
@@ -169,40 +175,41 @@ class Remote:
                 async with self._http.stream("GET", self._url, headers=headers) as reply:
                     if not (is_open := reply.is_success):
                         return
-                    await self._read(reply, events, key)
-            if key is not None and key not in self._open:
+                    await self._read(reply, events, post)
+            if post.key is not None and not self._awaits(post):
                 return
-            failures = 0 if events.last_id != before or (is_open and key is None) else failures + 1
+            failures = 0 if events.last_id != before or (is_open and post.key is None) else failures + 1
             await asyncio.sleep(max(events.retry, 0.05))
 
-    async def _read(self, reply: httpx.Response, events: Events, key: str | None) -> None:
+    async def _read(self, reply: httpx.Response, events: Events, post: _Post) -> None:
         kind, body = reply.headers.get("content-type", "").lower(), bytearray()
         async for chunk in reply.aiter_bytes():
             if kind.startswith("text/event-stream"):
                 for data in events.feed(chunk):
-                    await asyncio.to_thread(hear, self, data, key)
-                if key is not None and key not in self._open:
+                    await asyncio.to_thread(hear, self, data, post.key)
+                if post.key is not None and not self._awaits(post):
                     return
             else:
                 body += chunk
                 if len(body) > wire.MAX_MESSAGE_BYTES:
                     raise OverflowError
-        if body and key is not None and kind.startswith("application/json"):
+        if body and self._awaits(post) and kind.startswith("application/json"):
             with suppress(wire.Malformed):
                 message = wire.from_server(bytes(body))
-                if "jsonrpc" in message and "method" not in message and key in self._open:
+                if "jsonrpc" in message and "method" not in message:
                     # An error from the transport's own checks does not know the request's id.
-                    message["id"] = self._open[key]["id"]
-                    await asyncio.to_thread(self.on_message, message, key)
+                    message["id"] = post.message["id"]
+                    await asyncio.to_thread(self.on_message, message, post.key)
 
     # It hears the server first, to learn what later requests need.
 
     def on_message(self, message: Message, key: str | None) -> None:
-        request = {} if "method" in message else self._open.pop(str(message.get("id")), {})
+        post = None if "method" in message else self._open.pop(str(message.get("id")), None)
+        method = post and post.message["method"]
         revision, tools = (dig(message, ("result", name)) for name in ("protocolVersion", "tools"))
-        if request.get("method") == "initialize" and type(revision) is str:
+        if method == "initialize" and type(revision) is str:
             self._session[names.VERSION] = revision
-        elif request.get("method") == "tools/list" and type(tools) is list:
+        elif method == "tools/list" and type(tools) is list:
             self._schemas |= {str(dig(tool, ("name",))): dig(tool, ("inputSchema",)) for tool in tools}
         self._listener.on_message(message, key)
 

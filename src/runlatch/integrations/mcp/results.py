@@ -48,6 +48,9 @@ def texts_in(blocks: Any) -> Iterator[str]:
         if type(block) is not dict:
             yield from texts(block)
             continue
+        if len(block) == 2 and "type" in block and type(text := block.get("text")) is str:
+            yield text
+            continue
         for key in ("text", "title", "description") + (("name", "uri") if "type" in block else ()):
             yield from texts(block.get(key))
         if type(block.get("blob")) is str:

@@ -43,6 +43,7 @@ class Stream:
             (request["id"], wire.meta(request, "progressToken")) if request else (None, None)
         )
         self.is_subscription = request is not None and request["method"] == "subscriptions/listen"
+        self.exchange: Exchange | None = None
         self.queue: asyncio.Queue[Message | None] = asyncio.Queue()
 
     async def messages(self) -> AsyncIterator[Message | None]:
@@ -96,8 +97,9 @@ class Session:
             stream.queue.put_nowait(wire.error_reply(stream.id, wire.INVALID_REQUEST, wire.ID_IN_USE))
             return key, stream
         self.streams[key] = stream
-        if (exchange := self.relay.enter(request, sender)) is not None:
-            off_loop(self._pass, exchange)
+        stream.exchange = self.relay.enter(request, sender)
+        if stream.exchange is not None:
+            off_loop(self._pass, stream.exchange)
         return key, stream
 
     def _pass(self, exchange: Exchange) -> None:
@@ -119,10 +121,10 @@ class Session:
         self.used_at = time.monotonic()
         if self.streams.get(key) is stream:
             del self.streams[key]
-            off_loop(self._leave, key)
+            off_loop(self._leave, key, stream)
 
-    def _leave(self, key: str) -> None:
-        if self.relay.leave(key) and self.shared:
+    def _leave(self, key: str, stream: Stream) -> None:
+        if self.relay.leave(stream.exchange) and self.shared:
             cancel = {
                 "jsonrpc": "2.0",
                 "method": "notifications/cancelled",
@@ -169,6 +171,8 @@ class Session:
             note("A client does not read its stream, and a message to it was dropped.")
         else:
             stream.queue.put_nowait(_as_asked(message, stream) if self.shared else message)
+            if "method" not in message:  # its id is free as soon as the client can know that
+                del self.streams[key or ""]
 
     def _stream_for(self, message: Message) -> Stream | None:
         """On stdio, nothing but a token or a subscription's id ties a message to a request."""

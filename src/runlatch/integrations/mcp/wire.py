@@ -11,6 +11,7 @@ from runlatch.core.values import decoder, dig
 Message = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 32 << 20
+MAX_NESTING = 200
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -82,14 +83,26 @@ def _id_at_edge(data: bytes) -> Any:
         return None
 
 
+def _check_nesting(message: Any) -> None:
+    level: list[Any] = [message] if type(message) is dict else []
+    for _ in range(MAX_NESTING):
+        items = (item for each in level for item in (each.values() if type(each) is dict else each))
+        level = [item for item in items if type(item) is dict or type(item) is list]
+    if level:
+        raise RecursionError
+
+
 def _object(data: bytes) -> Message:
     if len(data) > MAX_MESSAGE_BYTES:
         text = f"The message is larger than {MAX_MESSAGE_BYTES >> 20} MiB."
         raise Malformed(INVALID_REQUEST, text, _id_at_edge(data))
     try:
         message = _decode(data.removeprefix(b"\xef\xbb\xbf"))
+        if data.count(b"[") + data.count(b"{") > MAX_NESTING:
+            _check_nesting(message)
     except RecursionError:
-        raise Malformed(INVALID_REQUEST, "The message is nested too deeply.", _id_at_edge(data)) from None
+        text = f"The message is nested more than {MAX_NESTING} deep."
+        raise Malformed(INVALID_REQUEST, text, _id_at_edge(data)) from None
     except (ValueError, ArithmeticError) as error:
         cause = str(error) if isinstance(error, msgspec.DecodeError) else "it is not UTF-8 JSON"
         raise Malformed(PARSE_ERROR, f"The message cannot be read: {cause}.", _id_at_edge(data)) from None
