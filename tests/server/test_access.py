@@ -11,14 +11,17 @@ from starlette.routing import Route
 
 from runlatch import ApprovalRequired
 from runlatch.core.records import Actor
+from runlatch.engine.operator.catalog import QUERIES
 from runlatch.engine.operator.containment import Kill, ListSuspensions
 from runlatch.engine.operator.incidents import ListIncidents
 from runlatch.engine.operator.operations import ListUnsettled
 from runlatch.engine.operator.reviews import ShowRequest
 from runlatch.engine.operator.trail import ShowRun
+from runlatch.sdk.wire import path_of
 from runlatch.server import console, credentials
 from runlatch.server.access import Rate
 from runlatch.server.api import ENDPOINTS, MAX_AGENT_BYTES
+from runlatch.server.connection import MAX_HEAD_BYTES
 from tests.server.serving import serving, until
 
 BASELINE = """
@@ -192,6 +195,16 @@ def test_only_reviewers_and_admins_see_a_frozen_call(server, acme, role):
     assert (PAYLOAD in "".join(texts)) == (role != "auditor")
 
 
+def test_every_query_gives_the_local_reply(server, acme):
+    remote = server.remote(server.token("root", "admin", config=ACME))
+    with server.engine(ACME) as engine:
+        for kind in QUERIES:
+            query = msgspec.convert(messages(path_of(kind), acme.names)[0], kind)
+            until(
+                lambda query=query: remote.query(query) == engine.query(query), 10
+            )  # the sealer may be at work
+
+
 def test_a_token_answers_for_its_name_or_its_groups(server):
     with server.guard("payer", ACME) as guard, pytest.raises(ApprovalRequired) as held:
         guard.run().call("pay", {"amount": 5000}, pytest.fail)
@@ -306,6 +319,12 @@ def test_a_body_past_the_limit_is_refused_unread(server):
     with server.client(server.token("big", "admin", config=ACME)) as client:
         assert client.post("/v1/queries/runs", content=iter([b" " * 600_000] * 2)).status_code == 413
         assert client.post("/login", data={"token": "x" * 70_000}).status_code == 413
+
+
+def test_a_head_past_the_limit_is_refused_before_it_ends(server):
+    with socket.create_connection(("127.0.0.1", server.port), 20) as connection:
+        connection.sendall(b"GET /login HTTP/1.1\r\nCookie: ".ljust(MAX_HEAD_BYTES + 1, b"x"))
+        assert connection.recv(12) == b"HTTP/1.1 400"
 
 
 def test_a_rate_allows_a_burst_and_then_its_pace():

@@ -84,9 +84,11 @@ def server(tmp_path_factory, spans):
             spans.extend(span for scope in resource.scope_spans for span in scope.spans)
         return 200, b""
 
+    folder = tmp_path_factory.mktemp("running")
+    (folder / "server.yaml").write_text("seal_seconds: 1")
     with answering(collect) as collector:
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector, "OTEL_BSP_SCHEDULE_DELAY": "50"}
-        with serving(tmp_path_factory.mktemp("running"), f"{CONFIG}approval_ttl: 1s", env=env) as server:
+        with serving(folder, f"{CONFIG}approval_ttl: 1s", "--server-file", "server.yaml", env=env) as server:
             yield server
     assert server.process.returncode == 0 and not server.events("internal_error")
 

@@ -42,7 +42,7 @@ class App:
 
     @asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        background = Background(self.site.tenants)
+        background = Background(self.site.tenants, self.site.settings.seal_seconds)
         yield
         background.stop()
         self.site.close()

@@ -16,7 +16,6 @@ from runlatch.server import credentials, logs
 from runlatch.server.tenants import Tenants
 
 RELOAD_EVERY = 0.5  # seconds
-SEAL_EVERY = 2.0
 SWEEP_EVERY = 2.0
 
 _SERVER = Actor(name="runlatch", authenticated=True)
@@ -34,11 +33,11 @@ def _sweep(engine: LocalEngine) -> None:
 class Background:
     """Every chore is safe to do in several workers and servers at once."""
 
-    def __init__(self, tenants: Tenants) -> None:
+    def __init__(self, tenants: Tenants, seal_every: float) -> None:
         self._tenants, self._stopping = tenants, threading.Event()
         chores = {
             "reload": (RELOAD_EVERY, self._reload),
-            "seal": (SEAL_EVERY, partial(self._for_each, "seal", _seal)),
+            "seal": (seal_every, partial(self._for_each, "seal", _seal)),
             "sweep": (SWEEP_EVERY, partial(self._for_each, "sweep", _sweep)),
         }
         self._threads = [

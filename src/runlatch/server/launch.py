@@ -63,6 +63,7 @@ def launch(settings: Settings, listening: Callable[[Settings, Tenants], None]) -
     from uvicorn.supervisors import Multiprocess
 
     from runlatch.server.app import App
+    from runlatch.server.connection import Connection
 
     _check_tls(settings)
     with closing(Tenants(settings)) as tenants:
@@ -75,6 +76,7 @@ def launch(settings: Settings, listening: Callable[[Settings, Tenants], None]) -
         factory=True,
         workers=settings.workers,
         lifespan="on",
+        http=Connection,
         ws="none",
         log_config=logs.CONFIG,
         access_log=False,

@@ -50,6 +50,7 @@ class Settings(Spec, frozen=True, kw_only=True):
     tls_key: Text | None = None
     requests_per_second: Positive = 10_000  # for each token or session, on each worker
     session_hours: Annotated[int, Meta(ge=1, le=24 * 90)] = 12
+    seal_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 30  # each seal adds a leaf for each active run
     oidc: Oidc | None = None
 
     @property

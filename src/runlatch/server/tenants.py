@@ -1,6 +1,7 @@
 """The tenants that a server holds, and their reload."""
 
 import os
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from runlatch.server.lanes import Lane
 from runlatch.server.settings import Settings
 from runlatch.store.base import Store
 from runlatch.store.opening import open_store
+
+RETRY_AFTER = 5.0  # seconds; the cause of a fault may be a file that is not watched, or the store
 
 Stamps = dict[Path, tuple[int, ...] | None]
 
@@ -70,7 +73,8 @@ class Tenants:
         self._parts: set[Path] = set()  # baselines and policies, which are no tenants
         self.by_hint: dict[str, Hosted] = {}
         self.faults: dict[Path, RunlatchError] = {}
-        self._loaded = self._seen = self._stamps()
+        self._loaded: Stamps = {}
+        self._seen, self._retry_at = self._stamps(), 0.0
         self._load()
         if self.faults or not self.by_hint:
             self.close()
@@ -93,11 +97,10 @@ class Tenants:
     def reload(self) -> bool:
         """Loads what has changed, and has then stood still since the last call: half a file may be valid."""
         previous, self._seen = self._seen, self._stamps()
-        is_due = self._seen != self._loaded or bool(self.faults)  # the cause of a fault may lie elsewhere
+        is_due = self._seen != self._loaded or (self.faults and time.monotonic() > self._retry_at)
         if not is_due or self._seen != previous:
             return False
         before = self.by_hint, list(map(str, self.faults.values()))
-        self._loaded = self._seen
         self._load()
         return before != (self.by_hint, list(map(str, self.faults.values())))
 
@@ -111,16 +114,23 @@ class Tenants:
         read = (path for hosted in self._by_file.values() for path in hosted.config.files)
         return {path: _stamp(path) for path in (*self._files(), *read)}
 
+    def _unchanged(self, path: Path) -> Config | None:
+        if (hosted := self._by_file.get(path)) is None or path in self.faults:
+            return None
+        is_same = all(self._loaded.get(file) == self._seen[file] for file in hosted.config.files)
+        return hosted.config if is_same and all(map(self._seen.get, hosted.config.files)) else None
+
     def _load(self) -> None:
         configs: dict[Path, Config] = {}
         faults: dict[Path, RunlatchError] = {}
         for path in self._files():
             try:
-                configs[path] = load_config(path)
+                configs[path] = self._unchanged(path) or load_config(path)
             except RunlatchError as error:
                 faults[path] = error
-        if self._by_file and self._stamps() != self._loaded:  # it was written to meanwhile
+        if self._by_file and self._stamps() != self._seen:  # it was written to meanwhile
             return
+        self._loaded, self._retry_at = self._seen, time.monotonic() + RETRY_AFTER
         self._parts |= {path.resolve() for config in configs.values() for path in config.files[1:]}
         kept = {path: self._by_file[path] for path in (*configs, *faults) if path in self._by_file}
         for path, config in configs.items():
