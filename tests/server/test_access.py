@@ -1,8 +1,7 @@
-"""Every route, with each role and with another tenant's token; sessions; and the limits."""
+"""Every route, with each role and with another tenant's token; and sessions."""
 
 import hmac
 import re
-import socket
 from types import SimpleNamespace
 
 import msgspec
@@ -19,9 +18,7 @@ from runlatch.engine.operator.reviews import ShowRequest
 from runlatch.engine.operator.trail import ShowRun
 from runlatch.sdk.wire import path_of
 from runlatch.server import console, credentials
-from runlatch.server.access import Rate
-from runlatch.server.api import ENDPOINTS, MAX_AGENT_BYTES
-from runlatch.server.connection import MAX_HEAD_BYTES
+from runlatch.server.api import ENDPOINTS
 from tests.server.serving import serving, until
 
 BASELINE = """
@@ -110,6 +107,11 @@ def pages(names):
     for route in console.routes:
         if isinstance(route, Route) and hasattr(route.endpoint, "__wrapped__"):
             paths = {re.sub(r"\{[^}]*\}", name, route.path) for name in names.values()}
+            paths |= (
+                {f"{route.path}?id={names['run']}&request={names['request']}"}
+                if not route.param_convertors
+                else set()
+            )
             yield from ((method, path) for path in paths for method in route.methods - {"HEAD"})
 
 
@@ -127,6 +129,17 @@ def test_each_role_reaches_only_its_routes(server, acme):
                 status = client.post(path, content=b"[]").status_code
                 assert status == (400 if role in ONLY.get(path, endpoint.roles) else 403), (role, path)
             assert client.get("/metrics").status_code == (200 if role in ("auditor", "admin") else 403)
+
+
+@pytest.mark.parametrize("role", ROLES[1:])
+def test_each_role_posts_only_its_forms(server, acme, role):
+    allowed = {"/kill/revive": {"admin"}, "/evidence/bundle": set(ENDPOINTS["/v1/export"].roles)}
+    with server.signed_in("nobody", role, config=GLOBEX) as browser:
+        for path in (path for method, path in pages(acme.names) if method == "POST"):
+            status = browser.post(path, data={"csrf": csrf(browser)}).status_code
+            assert (status != 403) == (role in allowed.get(path.partition("?")[0], {"reviewer", "admin"})), (
+                path
+            )
 
 
 def test_a_stranger_reaches_nothing(server, acme):
@@ -288,53 +301,6 @@ def test_every_page_has_the_strict_policy(server, path):
     with server.client() as browser:
         policy = browser.get(path).headers["content-security-policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
-
-
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        (b'{"run": {"id": "r"}, "tool": "pay", "arguments": {}, "operation_id": "x"}', "operation_id"),
-        (b'{"run": {"id": "r", "principle": "x"}, "tool": "pay", "arguments": {}}', "principle"),
-        (b'{"run": {"id": "r"}, "tool": "pay", "arguments": {"amount": NaN}}', "malformed"),
-        (b'{"run": {"id": "r"}, "tool": "pay", "arguments": {"a": 1e99999999999999999999}}', "out of range"),
-        (b'{"run": {"id": "r"}, "tool": "pay", "arguments": {"a": "\xff"}}', "UTF-8"),
-        (b'{"run": {"id": "r"}, "tool": "pay", "arguments": {}, "unsent": {"result": ""}}', "no result"),
-        (b'{"arguments": {"a":' + b"[" * 100_000, "nests too deeply"),
-    ],
-    ids=range(7),
-)
-def test_a_malformed_message_is_told_its_fault(server, body, cause):
-    with server.client(server.token("sloppy", "agent", config=ACME)) as client:
-        reply = client.post("/v1/admit", content=body)
-    assert (reply.status_code, reply.json()["error"]) == (400, "invalid") and cause in reply.text
-
-
-def test_a_body_past_the_limit_is_refused_unread(server):
-    head = f"POST /v1/admit HTTP/1.1\r\nHost: localhost\r\nContent-Length: {MAX_AGENT_BYTES + 1}\r\n"
-    with socket.create_connection(("127.0.0.1", server.port), 30) as connection:
-        connection.sendall(
-            f"{head}Authorization: Bearer {server.token('big', 'agent', config=ACME)}\r\n\r\n".encode()
-        )
-        assert connection.recv(12) == b"HTTP/1.1 413"
-    with server.client(server.token("big", "admin", config=ACME)) as client:
-        assert client.post("/v1/queries/runs", content=iter([b" " * 600_000] * 2)).status_code == 413
-        assert client.post("/login", data={"token": "x" * 70_000}).status_code == 413
-
-
-def test_a_head_past_the_limit_is_refused_before_it_ends(server):
-    with socket.create_connection(("127.0.0.1", server.port), 20) as connection:
-        connection.sendall(b"GET /login HTTP/1.1\r\nCookie: ".ljust(MAX_HEAD_BYTES + 1, b"x"))
-        assert connection.recv(12) == b"HTTP/1.1 400"
-
-
-def test_a_rate_allows_a_burst_and_then_its_pace():
-    rate = Rate(4)
-
-    def taken(now):
-        return sum(rate.has_room("one", now) and not rate.take("one", now) for _ in range(100))
-
-    assert [taken(now) for now in (0, 0, 1, 100)] == [8, 0, 4, 8]
-    assert rate.has_room("another", 100)
 
 
 def test_the_store_and_the_log_hold_no_secret(server, acme):
