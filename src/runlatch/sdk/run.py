@@ -11,7 +11,7 @@ from runlatch.core.values import native
 from runlatch.engine.protocol import Admit, Check, Engine, Open, Read, RunRef, Verdict
 from runlatch.sdk.drivers import Steps, adrive, drive
 from runlatch.sdk.refusals import refused
-from runlatch.sdk.sequence import Caller, Helpers, Invocation, Ticket
+from runlatch.sdk.sequence import Caller, Helpers, Invocation, Ticket, failure
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ class Run:
     ) -> None:
         """The second half of `call`: give the result, or the exception. Raises if the result is withheld.
 
-        A host with no exceptions gives a `report`, with an error's content as `result` if the model sees it.
+        A host with no exceptions gives a `report`. Give an error's content as `result` if the model sees it.
         """
         drive(self._settle(ticket, result, error, report, error_types))
 
@@ -203,7 +203,9 @@ class Run:
         errors: tuple[str, ...],
     ) -> Steps[None]:
         if error is not None:
-            return self._caller.fail(ticket, error)
+            if result is None:
+                return self._caller.fail(ticket, error)
+            report, errors = failure(error)
         return self._caller.settle(ticket, self._helpers.get(ticket.tool, NO_HELPERS), result, report, errors)
 
     def _after_prompt(self, steps: Steps[T]) -> Steps[T]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from io import IOBase
 from typing import Any, NamedTuple
@@ -52,6 +52,25 @@ class Ticket(Struct):
     wants_arguments: bool = True
     released: bool = False
     result: Any = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Run the tool in this block, so that `current_operation()` answers there."""
+        outer = _operation.set(self.operation)
+        try:
+            yield
+        finally:
+            _operation.reset(outer)
+
+
+def failure(error: BaseException) -> tuple[Report, tuple[str, ...]]:
+    """What a tool's exception reports, and the names of its classes."""
+    if isinstance(error, (NotExecuted, NotStarted)):
+        return "not_executed", ()
+    if not isinstance(error, Exception):
+        return "unknown", ()
+    kinds = type(error).__mro__
+    return "error", (*(k.__name__ for k in kinds), *(f"{k.__module__}.{k.__name__}" for k in kinds))
 
 
 class Invocation(NamedTuple):
@@ -196,16 +215,7 @@ class Caller:
             yield "engine", self.engine.settle, self._message(ticket, report, None, errors)
 
     def fail(self, ticket: Ticket, error: BaseException) -> Steps[None]:
-        if isinstance(error, (NotExecuted, NotStarted)):
-            return self._report(ticket, "not_executed")
-        if not isinstance(error, Exception):
-            return self._report(ticket, "unknown")
-        kinds = type(error).__mro__
-        names = (
-            *(kind.__name__ for kind in kinds),
-            *(f"{kind.__module__}.{kind.__name__}" for kind in kinds),
-        )
-        return self._report(ticket, "error", names)
+        return self._report(ticket, *failure(error))
 
     def settle(
         self,
