@@ -23,19 +23,42 @@ _CALL_WIDTH, _COLUMN_WIDTH = 46, 17
     metavar="FOLDER",
     help="Play in this new folder and keep it, to try the other commands on.",
 )
-def demo(keep: Path | None) -> None:
+@click.option("--serve", is_flag=True, help="Then serve the console on the demo's runs.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="For --serve. Default: any free one.")
+def demo(keep: Path | None, serve: bool, port: int) -> None:
     """Watch the guard stop four dangerous chains of harmless calls."""
     from runlatch.demo.story import play_demo
 
     with TemporaryDirectory(prefix="runlatch-demo-") as scratch:
         _draw(play_demo(keep or Path(scratch)))
+        if serve:
+            return _serve(keep or Path(scratch), port)
     say()
     if keep is None:
         say(Styled("Look around:    ", "dim"), "runlatch demo --keep demo")
     else:
         say(Styled("Look around:    ", "dim"), f"cd {shlex.quote(str(keep))}")
         say(" " * 16, "runlatch requests; runlatch show batch-7; runlatch report")
+    say(Styled("In a browser:   ", "dim"), "runlatch demo --serve")
     say(Styled("Guard your own: ", "dim"), "runlatch init --help")
+
+
+def _serve(folder: Path, port: int) -> None:
+    from runlatch.server import credentials
+    from runlatch.server.launch import launch
+    from runlatch.server.settings import Settings
+    from runlatch.server.tenants import Tenants
+
+    def announce(settings: Settings, tenants: Tenants) -> None:
+        [tenant] = (hosted.engine.tenant for hosted in tenants.all())
+        groups = tuple(tenant.program.rulebook.approvers)
+        code = credentials.issue(tenant, "link", "alice", "admin", groups, lasts=credentials.LINK_LASTS)
+        say()
+        say("Two requests wait for you in the console. This link signs you in as alice, once:")
+        say("  ", Styled(f"{settings.url}/login?code={code}", "note"))
+        say(Styled("Press Ctrl-C to stop.", "dim"))
+
+    launch(Settings(config=str(folder / "runlatch.yaml"), port=port), announce)
 
 
 def _draw(events: Iterable["Event"]) -> None:

@@ -110,6 +110,24 @@ def _is_member(program: Program, actor: Actor, group: str | None) -> bool:
     return group in actor.groups or actor.name.casefold() in map(str.casefold, members)
 
 
+def answerable_groups(
+    program: Program, actor: Actor, principal: str | None, request: str, waiting: set[str]
+) -> list[str]:
+    """The waiting groups that the actor may answer for. Raises `Denied` if there is none."""
+    default = program.rulebook.default_approvers
+    groups = sorted(group for group in waiting if _is_member(program, actor, group or default))
+    if not groups:
+        names = " and ".join(sorted(str(group or default) for group in waiting))
+        raise Denied(f"{actor.name} may not answer {request}: it waits for a member of {names}.")
+    if principal is not None and actor.name.casefold() == principal.casefold():
+        groups = [group for group in groups if not group]
+        if not groups:
+            raise Denied(
+                f"{actor.name} may not answer {request}: the run acts for them. Ask another reviewer."
+            )
+    return groups
+
+
 def answer(
     program: Program,
     state: RunState,
@@ -122,19 +140,12 @@ def answer(
     comment: str = "",
 ) -> Answered:
     """Raises `Denied` unless the actor may answer for a group that has not yet."""
-    name, default = request.asked.request, program.rulebook.default_approvers
+    name = request.asked.request
     if not request.waiting:
         raise Denied(f"{name} is already approved.")
     if more and (request.asked.gate != "tool_call" or not approved):
         raise InputError("Headroom goes only with the approval of a held call.")
-    groups = sorted(group for group in request.waiting if _is_member(program, actor, group or default))
-    if not groups:
-        waiting = " and ".join(sorted(str(group or default) for group in request.waiting))
-        raise Denied(f"{actor.name} may not answer {name}: it waits for a member of {waiting}.")
-    if state.principal is not None and actor.name.casefold() == state.principal.casefold():
-        groups = [group for group in groups if not group]
-        if not groups:
-            raise Denied(f"{actor.name} may not answer {name}: the run acts for them. Ask another reviewer.")
+    groups = answerable_groups(program, actor, state.principal, name, request.waiting)
     return Answered(
         request=name,
         actor=actor,

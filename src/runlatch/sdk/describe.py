@@ -11,6 +11,7 @@ from runlatch.core import records
 from runlatch.core.provenance import Origin
 from runlatch.core.records import Actor, Call, Judged, Link, Match
 from runlatch.core.text import describe, describe_facts, timestamp
+from runlatch.engine.pins import DEFINITION_STEP
 from runlatch.engine.settlement import LOOK_UP
 
 Tone = Literal["", "good", "note", "hold", "stop"]
@@ -81,6 +82,8 @@ def gate_subject(gate: str, tool: str | None, step: str | None) -> str:
         return tool or "a call"
     if gate == "tool_result":
         return f"the result of {tool or 'a call'}"
+    if gate == "step_output" and step is not None and step.startswith(DEFINITION_STEP):
+        return step
     name = {"input": "the prompt", "step_output": "the output", "policy_gate": "the checkpoint"}[gate]
     return f"{name} {step}" if step else name
 
@@ -101,8 +104,8 @@ def measures(
 ) -> list[Measure]:
     """One rule's numbers against their thresholds. The last three come from a `RequestRow`."""
     thresholds: dict[str, list[str]] = {}
-    for path, threshold in _thresholds(conditions.get(match.rule), negated=False):
-        thresholds.setdefault(path, []).append(threshold)
+    for path, relation, limit in comparisons(conditions.get(match.rule)):
+        thresholds.setdefault(path, []).append(f"{relation} {describe(limit)}")
     totals = if_all_approved or {}
     return [
         Measure(
@@ -121,7 +124,8 @@ def _path(node: Any) -> Any:
     return path[0] if isinstance(path, list | tuple) and path else path
 
 
-def _thresholds(node: Any, *, negated: bool) -> Iterator[tuple[str, str]]:
+def comparisons(node: Any, *, negated: bool = False) -> Iterator[tuple[str, str, Any]]:
+    """Each path that a condition compares with a constant, with the relation and the constant."""
     if type(node) is not dict:
         return
     for operator, given in node.items():
@@ -131,10 +135,10 @@ def _thresholds(node: Any, *, negated: bool) -> Iterator[tuple[str, str]]:
             for left, right in pairwise(operands):
                 for subject, relation, limit in ((left, sign, right), (right, _MIRRORED[sign], left)):
                     if (path := _path(subject)) and type(limit) is not dict:
-                        yield path, f"{relation[:2]} {describe(limit)}"
+                        yield path, relation[:2], limit
         elif operator in ("and", "or", "!", "!!"):
             for operand in operands:
-                yield from _thresholds(operand, negated=negated != (operator == "!"))
+                yield from comparisons(operand, negated=negated != (operator == "!"))
 
 
 def describe_links(links: Iterable[Link]) -> Iterator[tuple[Link, Line]]:

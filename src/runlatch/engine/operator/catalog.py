@@ -5,12 +5,16 @@ from typing import Any, get_args
 
 from runlatch.engine.operator import (
     containment,
+    counts,
     evidence,
+    explain,
     incidents,
     ledger,
     operations,
+    policies,
     report,
     reviews,
+    search,
     sweep,
     trail,
 )
@@ -18,6 +22,11 @@ from runlatch.engine.operator import (
 QUERIES: dict[type, Callable[..., Any]] = {
     trail.ListRuns: trail.list_runs,
     trail.ShowRun: trail.show_run,
+    search.SearchRecords: search.search_records,
+    explain.ShowTotals: explain.show_totals,
+    explain.ShowChain: explain.show_chain,
+    counts.ShowCounts: counts.show_counts,
+    policies.ShowPolicies: policies.show_policies,
     report.ShowReport: report.show_report,
     reviews.ListRequests: reviews.list_requests,
     reviews.ShowRequest: reviews.show_request,

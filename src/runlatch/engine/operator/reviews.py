@@ -9,7 +9,7 @@ from runlatch.core.bounds import recalled, shown
 from runlatch.core.errors import Denied, NotFound
 from runlatch.core.operators import OPERATORS
 from runlatch.core.provenance import Origin
-from runlatch.core.records import Actor, Answered, Match, Requested, Value
+from runlatch.core.records import Actor, Answered, Call, Match, Requested, Value
 from runlatch.core.rulebook import Gate
 from runlatch.core.state import RunState
 from runlatch.core.values import decoder
@@ -31,6 +31,7 @@ class RequestRow(Value, kw_only=True):
     gate: Gate
     tool: str | None
     step: str | None
+    call: Call | None  # as recorded: its declared values and digests
     created_at: int
     expires_at: int
     matches: tuple[Match, ...]
@@ -48,7 +49,9 @@ class ListRequests(Query[list[RequestRow]], kw_only=True, tag="requests"):
 
     status: RequestStatus | None = "pending"
     run: Name | None = None
+    request: Name | None = None
     before: Count | None = None  # a `created_at`; the page includes it
+    after: Count | None = None  # likewise, and lists the oldest first
     limit: Limit = 100
 
 
@@ -66,12 +69,14 @@ class Answer(Act[RequestStatus], kw_only=True, tag="answer"):
     comment: Comment = ""
 
 
-def _rows(tenant: Tenant, conditions: dict[str, Any], limit: int) -> list[tuple[RequestRow, bytes | None]]:
+def _rows(
+    tenant: Tenant, conditions: dict[str, Any], limit: int, order: str = "DESC"
+) -> list[tuple[RequestRow, bytes | None]]:
     clause, values = where(tenant.name, conditions, "q.")
     found = tenant.store.query(
         "SELECT q.status, q.expires_at, q.frozen, r.agent, r.principal, c.body FROM requests q"
         " JOIN records c ON c.id = q.record JOIN runs r ON r.tenant = q.tenant AND r.id = q.run"
-        f" {clause} ORDER BY q.created_at DESC, q.record DESC LIMIT ?",
+        f" {clause} ORDER BY q.created_at {order}, q.record {order} LIMIT ?",
         [*values, limit],
     )
     rulebook, now, rows = tenant.program.rulebook, tenant.store.now(), []
@@ -92,6 +97,7 @@ def _rows(tenant: Tenant, conditions: dict[str, Any], limit: int) -> list[tuple[
             gate=asked.gate,
             tool=asked.call.tool if asked.call else None,
             step=asked.step,
+            call=asked.call,
             created_at=link.at,
             expires_at=expires_at,
             matches=asked.matches,
@@ -115,7 +121,12 @@ def _answers(tenant: Tenant, request: str) -> list[Answered]:
 
 
 def list_requests(tenant: Tenant, query: ListRequests) -> list[RequestRow]:
-    conditions: dict[str, Any] = {"q.run = ?": query.run, "q.created_at <= ?": query.before}
+    conditions: dict[str, Any] = {
+        "q.run = ?": query.run,
+        "q.id = ?": query.request,
+        "q.created_at <= ?": query.before,
+        "q.created_at >= ?": query.after,
+    }
     if query.status == "expired":
         conditions["q.status IN ('expired', 'pending', 'approved') AND q.expires_at <= ?"] = (
             tenant.store.now()
@@ -123,7 +134,9 @@ def list_requests(tenant: Tenant, query: ListRequests) -> list[RequestRow]:
     else:
         conditions["q.status = ?"] = query.status
         conditions["q.expires_at > ?"] = tenant.store.now() if query.status in LIVE else None
-    return [row for row, _ in _rows(tenant, conditions, query.limit)]
+    return [
+        row for row, _ in _rows(tenant, conditions, query.limit, "DESC" if query.after is None else "ASC")
+    ]
 
 
 def _not_found(request: str) -> NotFound:

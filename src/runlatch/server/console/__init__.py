@@ -1,23 +1,14 @@
-"""The console's pages."""
+"""The console: pages that the server draws, with one style sheet and one optional script."""
 
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute
 
-from runlatch.server.visits import Visit, page
+from runlatch.server.console import containment, drawing, evidence, inbox, ledger, policies, trail
+from runlatch.server.console.drawing import error_page, login_page
 
+__all__ = ["error_page", "login_page", "routes"]
 
-def login_page(request: Request, *, next: str, error: str | None, oidc: bool) -> Response:
-    return PlainTextResponse(error or "Sign in with a link from `runlatch token link NAME`.")
-
-
-def error_page(request: Request, status: int, message: str) -> Response:
-    return PlainTextResponse(message, status)
-
-
-@page()
-async def home(visit: Visit) -> Response:
-    return PlainTextResponse(f"Signed in as {visit.identity.name}.")
-
-
-routes: list[BaseRoute] = [Route("/", home)]
+routes: list[BaseRoute] = [
+    route
+    for part in (inbox, trail, ledger, containment, policies, evidence, drawing)
+    for route in part.routes
+]
