@@ -58,7 +58,7 @@ def test_a_sound_store_is_counted(engine, guard):
             "Record 4 of run batch was altered",
         ),
         (
-            f"INSERT INTO records VALUES ({BATCH} + 13, 0, 'end', NULL, '', NULL)",
+            f"INSERT INTO records (id, at, kind, body) VALUES ({BATCH} + 13, 0, 'end', '')",
             "Record 13 of run batch was added",
         ),
         ("DELETE FROM runs WHERE id = 'mail'", "Run mail is missing"),

@@ -92,6 +92,8 @@ def _narrower(expression: Any, paths: Paths) -> Narrow:
             return (expression if kept == operands else {name: kept}) if kept else None
 
         return connective
+    if name == "in" and type(operands[0]) is str and split(operands[1]) == ("var", ["context.action.labels"]):
+        return lambda tool: expression if operands[0] in tool.labels else None
     compiler = Compiler(flat)
     test = compiler.compile(expression)
     if compiler.paths and compiler.paths.keys() <= _FIXED:

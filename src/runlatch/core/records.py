@@ -17,6 +17,8 @@ from runlatch.core.tally import Entry
 
 TENANT_RUN = "@tenant"  # the chain of what belongs to no run; no agent may enter it
 
+_SHA256 = sha256()
+
 Scope = Literal["run", "agent", "tool", "tenant"]
 
 
@@ -258,4 +260,6 @@ class Link(Struct):
 
 
 def link_hash(body: bytes) -> str:
-    return sha256(body).hexdigest()
+    digest = _SHA256.copy()  # quicker than looking the algorithm up again
+    digest.update(body)
+    return digest.hexdigest()

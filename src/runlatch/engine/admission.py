@@ -1,6 +1,9 @@
 """`admit`: the `tool_call` gate."""
 
+from __future__ import annotations  # the closures below are made for each call
+
 import os
+import random
 import time
 
 from runlatch.core.observe import Observation, Observer
@@ -15,6 +18,11 @@ from runlatch.engine.step import Needs, Step, Tenant
 
 _TRUSTED = Trace()
 
+# An id must be unique, and need not be secret. This is our own generator: users seed the shared one.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
 
 def _name_operation(observer: Observer, message: Admit, seen: Observation, call: Call) -> bool:
     """Gives the call its identity. Returns whether the caller or a declaration chose it."""
@@ -27,7 +35,7 @@ def _name_operation(observer: Observer, message: Admit, seen: Observation, call:
     elif call.name is not None:
         call.operation = f"op_{call.name}"
     else:  # in the order of time, so that new rows lie together in the index
-        call.operation = f"op_{time.time_ns() >> 20:011x}{os.urandom(7).hex()[1:]}"
+        call.operation = f"op_{time.time_ns() >> 20:011x}{_random.getrandbits(52):013x}"
         return False
     return True
 
@@ -42,9 +50,10 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
     tool, plan = program.tools.get(call.tool, program.undeclared), program.plan("tool_call", call.tool)
     named = _name_operation(observer, message, seen, call)
     call.tracked = named or call.retry != "safe" or (call.claims is not None and call.effect == "write")
-    call.deadline = message.deadline_ms
 
     def needs(state: RunState) -> Needs:
+        if call.effect == "read" and not named:
+            return Needs(call.tool, rows=tenant.rows_for(*owner(state, run), call, plan.series), plain=True)
         writes = call.effect == "write" and (call.tracked or seen.faults != ())
         rows = tenant.rows_for(*owner(state, run), call, plan.series)
         return Needs(call.tool, call.digest if writes else "", writes, call.operation if named else "", rows)
@@ -56,6 +65,7 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
         if state.requests and (held := _held_output(step, call)) is not None:
             return held
         twins = [twin for twin in step.twins if twin.agent == state.agent]
+        call.deadline = message.deadline_ms
         earlier = identify(call, tool, step.operation, twins, named=named, now=step.now)
         if seen.probe is not None and seen.probe.needs_memory:
             trace = step.memory().trace(seen.probe)

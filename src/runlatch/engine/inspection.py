@@ -31,7 +31,7 @@ _RUNS = (
     "SELECT r.key, r.id, r.seq, r.head, r.sealed, r.unsealed, r.agent, r.principal, r.status, s.seq, s.body,"
     f" (SELECT max(c.id) FROM records c WHERE c.id BETWEEN r.key << {SEQ_BITS}"
     f" AND (r.key << {SEQ_BITS}) + {MAX_SEQ})"
-    " FROM runs r LEFT JOIN snapshots s ON s.run_key = r.key"
+    " FROM run_heads r LEFT JOIN snapshots s ON s.run_key = r.key"
     " WHERE r.key > ? AND r.tenant || '' = ? ORDER BY r.key LIMIT 100"  # walks the keys, and sorts nothing
 )
 _LAST_LEAVES_WITH_NO_RUN = (
@@ -67,7 +67,9 @@ class _Inspector:
         self._tenant, self._query, self._progress = tenant, tenant.store.query, progress
         self.found = Inspection()
         self._rulebooks, self._configs = Rulebooks(()), 0
-        [(total,)] = self._query("SELECT coalesce(sum(seq), 0) FROM runs WHERE tenant = ?", (tenant.name,))
+        [(total,)] = self._query(
+            "SELECT coalesce(sum(seq), 0) FROM run_heads WHERE tenant = ?", (tenant.name,)
+        )
         self._total = int(total)
 
     def faults(self) -> Iterator[str]:

@@ -35,7 +35,7 @@ _KEPT = {
     " AND substr(name, 1, 4) = 'run:'",
 }
 _OLD = (
-    "SELECT id, key, seq, head, started_at, updated_at FROM runs"
+    "SELECT id, key, seq, head, started_at, updated_at FROM run_heads"
     " WHERE tenant = ? AND id > ? AND updated_at < ? ORDER BY id LIMIT ?"
 )
 _GONE = "NOT EXISTS (SELECT 1 FROM runs r WHERE r.tenant = x.tenant AND r.id = x.run)"
@@ -57,7 +57,9 @@ def prune(tenant: Tenant, before: int, *, dry_run: bool = False, progress: Progr
     store, name, now = tenant.store, tenant.name, tenant.store.now()
     counted_since, result, cursor = now - _longest_memory(tenant), Pruning(), ""
     kept = {run: why for why, select in _KEPT.items() for (run,) in store.query(select, (name,))}
-    [(total,)] = store.query("SELECT count(*) FROM runs WHERE tenant = ? AND updated_at < ?", (name, before))
+    [(total,)] = store.query(
+        "SELECT count(*) FROM run_heads WHERE tenant = ? AND updated_at < ?", (name, before)
+    )
     while page := store.query(_OLD, (name, cursor, before, RUNS_AT_A_TIME)):
         cursor, doomed = page[-1][0], []
         for row in page:
@@ -97,7 +99,7 @@ def _retire(tenant: Tenant, runs: list[Row]) -> list[Row]:
     """Ends the runs that have not moved since they were chosen, and returns them."""
     name, marks = tenant.name, ", ".join("?" * len(runs))
     with growing(tenant) as tree:
-        select = f"SELECT key, seq FROM runs WHERE key IN ({marks}) AND sealed = seq"
+        select = f"SELECT key, seq FROM run_heads WHERE key IN ({marks}) AND sealed = seq"
         still = set(map(tuple, tree.transaction.read((select, [row[1] for row in runs]))[0]))
         runs = [row for row in runs if (row[1], row[2]) in still]
         for run, key, seq, head, first, last in runs:

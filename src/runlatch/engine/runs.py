@@ -33,27 +33,40 @@ _SNAPSHOT = (
     " WHERE r.tenant = ? AND r.id = ? AND s.seq > ?"
 )
 _NEWEST = (
-    f"SELECT c.body FROM runs r JOIN records c ON c.id <= (r.key << {SEQ_BITS}) + r.seq"
-    f" AND c.id > (r.key << {SEQ_BITS}) + CASE WHEN r.seq - r.seq % {SNAPSHOT_EVERY} > ?"
-    f" THEN r.seq - r.seq % {SNAPSHOT_EVERY} ELSE ? END WHERE r.tenant = ? AND r.id = ? ORDER BY c.id"
+    "SELECT c.body FROM runs r LEFT JOIN snapshots s ON s.run_key = r.key JOIN records c"
+    f" ON c.id > (r.key << {SEQ_BITS}) + CASE WHEN s.seq > ? THEN s.seq ELSE ? END"
+    f" AND c.id < (r.key + 1) << {SEQ_BITS} WHERE r.tenant = ? AND r.id = ? ORDER BY c.id"
 )
-WAS_SEALED = "SELECT 1 FROM leaves WHERE tenant = ? AND run = ? LIMIT 1"
 _RECORDS = "SELECT body FROM records WHERE id > ? AND id <= ? ORDER BY id"
 _MARKS = "SELECT marks FROM records WHERE id > ? AND id <= ? AND marks IS NOT NULL ORDER BY id"
+WAS_SEALED = "SELECT 1 FROM leaves WHERE tenant = ? AND run = ? LIMIT 1"
 
 
 class CachedRun:
     """Used only under `lock`, which the store's locks nest inside."""
 
-    __slots__ = ("_memory", "_sequences", "key", "lock", "remembered", "state")
+    __slots__ = (
+        "_memory",
+        "_sequences",
+        "key",
+        "lock",
+        "remembered",
+        "row",
+        "shared_until",
+        "state",
+        "written_at",
+    )
 
     def __init__(self, run: str, sequences: Sequence[Series]) -> None:
         self.lock = threading.Lock()
         self._sequences = sequences
+        self.shared_until = 0
         self._start(run)
 
     def _start(self, run: str) -> None:
         self.key = 0
+        self.row: tuple[str, int] | None = None  # the status and stops that this process last wrote, and when
+        self.written_at = -1 << 62
         self.state = new_state(run, self._sequences)
         self._memory = Memory()
         self.remembered = 0  # the records whose marks are in the memory
@@ -88,14 +101,13 @@ class CachedRun:
 
     def _fold(self, transaction: Transaction, tenant: str, seq: int) -> None:
         base = self.key << SEQ_BITS
-        start = max(self.state.seq, seq - seq % SNAPSHOT_EVERY)
         snapshots, rows = transaction.read(*self.news(tenant))
         if snapshots:
             state = _read_state(snapshots[0][0])
             if state.seq <= seq and state.sequences.keys() >= self.state.sequences.keys():
                 self.state = state
-        if self.state.seq != start:  # the snapshot lacks a sequence that is new in the configuration
-            [rows] = transaction.read((_RECORDS, (base + self.state.seq, base + seq)))
+            else:  # it lacks a sequence that is new in the configuration
+                [rows] = transaction.read((_RECORDS, (base + self.state.seq, base + seq)))
         for (body,) in rows:
             link = read_link(body)
             if link.prev != self.state.head:
@@ -133,11 +145,13 @@ class RunCache:
         self._lock = threading.Lock()
 
     def get(self, run: str) -> CachedRun:
+        try:
+            self._runs.move_to_end(run)
+            return self._runs[run]
+        except KeyError:
+            pass
         with self._lock:
-            if (cached := self._runs.get(run)) is not None:
-                self._runs.move_to_end(run)
-                return cached
-            cached = self._runs[run] = CachedRun(run, self._sequences)
+            cached = self._runs.setdefault(run, CachedRun(run, self._sequences))
             if len(self._runs) > CACHED_RUNS:
                 self._runs.popitem(last=False)
             return cached

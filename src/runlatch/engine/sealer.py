@@ -9,10 +9,13 @@ from runlatch.store.schema import record_id
 
 RUNS_AT_A_TIME = 200
 
-_UNSEALED = "FROM runs WHERE tenant = ? AND unsealed = 1"
+_UNSEALED = "FROM run_heads WHERE tenant = ? AND unsealed = 1"
 _HEADS = f"SELECT key, id, sealed, seq, head, updated_at {_UNSEALED} AND key > ? ORDER BY key LIMIT ?"
 _TIMES = "SELECT coalesce(min(at), ?), coalesce(max(at), ?) FROM records WHERE id > ? AND id <= ?"
-_MARK = "UPDATE runs SET sealed = ?, unsealed = CASE WHEN seq = ? THEN 0 ELSE 1 END WHERE key = ?"
+_MARK = (
+    "UPDATE runs SET sealed = ?, unsealed = (SELECT CASE WHEN h.seq = ? THEN 0 ELSE 1 END FROM run_heads h"
+    " WHERE h.key = runs.key) WHERE key = ?"
+)
 
 
 def seal(tenant: Tenant, progress: Progress = unwatched) -> int:
@@ -42,7 +45,9 @@ def _leaf(tenant: Tenant, row: Row) -> Leaf:
 
 def _append(tree: Growth, leaves: dict[int, Leaf]) -> int:
     """The leaves were drafted without the lock, so another sealer may have sealed some of their records."""
-    select = f"SELECT key, sealed, head FROM runs WHERE key IN ({', '.join('?' * len(leaves))}) ORDER BY key"
+    select = (
+        f"SELECT key, sealed, head FROM run_heads WHERE key IN ({', '.join('?' * len(leaves))}) ORDER BY key"
+    )
     added = 0
     for key, sealed, head in tree.transaction.read((select, list(leaves)))[0]:
         leaf = leaves[key]
@@ -64,6 +69,8 @@ def issue(tenant: Tenant, progress: Progress = unwatched) -> tuple[Growth, int]:
     """Seals, for a checkpoint that leaves the store. Every record from before the time given is in it."""
     with growing(tenant) as tree:  # the lock waits for the steps under way
         began = tree.transaction.now
+        # And a step that has guessed starts again, at a later time.
+        tree.writes.append(("UPDATE tenants SET epoch = epoch + 1 WHERE name = ?", (tenant.name,)))
     seal(tenant, progress)
     with growing(tenant) as tree:
         insert = "INSERT INTO issued_checkpoints VALUES (?, ?) ON CONFLICT DO NOTHING"

@@ -1,5 +1,7 @@
 """`settle`: how a try ended, the `tool_result` gate, and what look-ups and people find."""
 
+from __future__ import annotations  # the closures below are made for each call
+
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +23,7 @@ LOOK_UP = Actor(name="look-up")
 def _needs(tenant: Tenant, state: RunState, call: Call, read: list[Any]) -> Needs:
     rows = tenant.rows_for(state.agent, state.principal, call, read)
     if not call.tracked:
-        return Needs(call.tool, rows=rows)
+        return Needs(call.tool, rows=rows, plain=call.effect == "read")
     return Needs(call.tool, call.digest if call.effect == "write" else "", False, call.operation, rows)
 
 

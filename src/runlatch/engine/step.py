@@ -14,6 +14,7 @@ from runlatch.core.records import Call, Link, Record, Started, Suspended, link_h
 from runlatch.core.series import Series
 from runlatch.core.state import RunState, apply, call_of, movement
 from runlatch.core.values import decoder, encode
+from runlatch.engine.guess import APPEND, LEASE, SHARED_FOR, Guess, WrongGuess
 from runlatch.engine.keys import Keys
 from runlatch.engine.projections import project
 from runlatch.engine.runs import SNAPSHOT_EVERY, WAS_SEALED, CachedRun, Marks, RunCache, pack_marks
@@ -31,11 +32,11 @@ read_suspension = decoder(Suspended).decode
 
 # The suspensions are read here, in each decision's own transaction, and are never cached.
 _HEAD = (
-    "SELECT t.epoch, coalesce(r.key, 0), coalesce(r.seq, 0), coalesce(r.head, ''), r.unsealed,"
+    "SELECT t.epoch, coalesce(r.key, 0), coalesce(r.seq, 0), coalesce(r.head, ''),"
     " CASE WHEN EXISTS (SELECT 1 FROM suspensions s WHERE s.tenant = t.name) THEN"
     " (SELECT s.body FROM suspensions s WHERE s.tenant = t.name AND s.name IN"
     " ('tenant:', 'run:' || ?, 'agent:' || coalesce(r.agent, ?), 'tool:' || ?) ORDER BY s.at LIMIT 1) END"
-    " FROM tenants t LEFT JOIN runs r ON r.tenant = t.name AND r.id = ? WHERE t.name = ?"
+    " FROM tenants t LEFT JOIN run_heads r ON r.tenant = t.name AND r.id = ? WHERE t.name = ?"
 )
 _OPERATION = "SELECT body FROM operations WHERE tenant = ? AND id = ?"
 _TWINS = "SELECT body FROM operations WHERE tenant = ? AND twin = ?"
@@ -49,6 +50,7 @@ _UPDATE_RUN = (
     "UPDATE runs SET seq = ?, head = ?, status = ?, calls = ?, stops = ?, flights = ?, updated_at = ?"
     " WHERE key = ?"
 )
+_UNSEAL = "UPDATE runs SET unsealed = 1 WHERE key = ? AND unsealed = 0"
 _SNAPSHOT = (
     "INSERT INTO snapshots (run_key, seq, body) VALUES (?, ?, ?)"
     " ON CONFLICT (run_key) DO UPDATE SET seq = excluded.seq, body = excluded.body"
@@ -70,6 +72,7 @@ class Needs(Struct, gc=False):
     operation: str = ""
     rows: dict[str, Series] | None = None
     exclusive: bool = False  # holds the whole tenant still
+    plain: bool = False  # it is about a read that has no row among the operations
 
 
 NOTHING = Needs()
@@ -167,22 +170,24 @@ class Step:
         row = (operation.run, operation.status, twin, operation.read_back_by, operation.changed_at)
         self.writes.append((_SAVE_OPERATION, (self.tenant.name, call.operation, *row, encode(operation))))
 
-    def commit(self, unsealed: bool) -> None:
-        state, key = self.state, self._cached.key
+    def commit(self, epoch: int) -> None:
+        state, cached, writes = self.state, self._cached, self.writes
+        if (
+            type(self.transaction) is Guess
+            and self.transaction.begun is None
+            and len(writes) == 1
+            and not self.durable
+            and cached.row == (state.status, state.stops)
+        ):
+            row = (*writes[0][1], state.head, state.calls, len(state.flights), cached.key, epoch)
+            # A lost file matters before a tool runs. After it, the outcome is merely lost.
+            if self.tenant.store.append((APPEND, row), state.seq in state.flights):
+                return
         if state.seq != self._stored:
-            row = (
-                state.seq,
-                state.head,
-                state.status,
-                state.calls,
-                state.stops,
-                len(state.flights),
-                self.now,
-                key,
-            )
-            self.writes.append((_UPDATE_RUN, row))
-            if not unsealed:
-                self.writes.append(("UPDATE runs SET unsealed = 1 WHERE key = ?", (key,)))
+            cached.row, cached.written_at = (state.status, state.stops), self.now
+            counts = (state.calls, state.stops, len(state.flights))
+            writes.append((_UPDATE_RUN, (state.seq, state.head, state.status, *counts, self.now, cached.key)))
+            writes.append((_UNSEAL, (cached.key,)))
         for series_row in self._rows.values():
             self.writes += series_row.writes(self.now)
         self.transaction.commit(self.writes, self.durable)
@@ -220,15 +225,18 @@ class Tenant:
         try:
             while True:
                 catalog, needs = self.catalog, plan(cached.state)
-                transaction = self._begin(cached, agent, needs, attempt)
+                transaction = self._guess(cached, needs) if needs.plain and not attempt else None
+                transaction = transaction or self._begin(cached, agent, needs, attempt)
                 try:
-                    [(epoch, key, seq, head, unsealed, suspension)], *results = transaction.results
+                    [(epoch, key, seq, head, suspension)], *results = transaction.results
                     if attempt and (replies := results.pop()) and reply is not None:
                         result, durable, afterwards = reply(replies[0][0]), True, ()
                         break
                     if epoch != catalog.epoch:
                         self.catalog = Catalog.load(transaction, self.name)
                     if head != cached.state.head or key != cached.key or self.catalog is not catalog:
+                        if cached.key and head != cached.state.head:
+                            cached.shared_until = transaction.now + SHARED_FOR
                         cached.catch_up(transaction, self.name, key, seq, head)
                         if plan(cached.state) != needs:
                             continue
@@ -241,9 +249,12 @@ class Tenant:
                     if attempt and step.writes and step.replayable:
                         row = (self.name, f"{run}\n{attempt}", step.now, encode(result))
                         step.writes.append(("INSERT INTO attempts VALUES (?, ?, ?, ?)", row))
-                    step.commit(unsealed != 0)
+                    step.commit(epoch)
                     durable, afterwards = step.durable, step.afterwards
                     break
+                except WrongGuess:
+                    cached.forget()
+                    cached.shared_until = transaction.now + SHARED_FOR
                 except BaseException:
                     cached.forget()  # it may hold records that were never committed
                     raise
@@ -256,6 +267,16 @@ class Tenant:
         for action in afterwards:
             action()
         return result
+
+    def _guess(self, cached: CachedRun, needs: Needs) -> Transaction | None:
+        state = cached.state
+        if needs.rows or state.requests or not self.store.embedded:
+            return None
+        now = self.store.now()
+        if now < cached.shared_until or not 0 <= now - cached.written_at < LEASE:
+            return None
+        assumed = (self.catalog.epoch, cached.key, state.seq, state.head, None)
+        return Guess(now, assumed, lambda: self._begin(cached, "", needs, ""))
 
     def _begin(self, cached: CachedRun, agent: str, needs: Needs, attempt: str) -> Transaction:
         """Locks in one order everywhere: the tenant, the run, the call, the operation, the series."""

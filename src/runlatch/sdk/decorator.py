@@ -1,5 +1,7 @@
 """Wraps a function so that each call goes through the current run."""
 
+from __future__ import annotations  # `bind` is made for each call
+
 import inspect
 from collections.abc import Callable, Collection
 from functools import lru_cache, wraps
@@ -30,14 +32,16 @@ def guarded(
     def steps(positional: tuple[Any, ...], named: dict[str, Any]) -> Steps[Any]:
         run = current(tool)
         check_shape(len(positional), tuple(named))
-        given = {**defaults, **named, **dict(zip(names, positional, strict=False))}
+        given = defaults | named
+        if positional:
+            given.update(zip(names, positional, strict=False))
         if rest is not None and len(positional) > len(names):
             given[rest] = positional[len(names) :]
         for name in hidden:
             given.pop(name, None)
 
         def bind(admitted: dict[str, Any]) -> Invocation:
-            if not (added := _changed(given, admitted)):
+            if admitted is given or not (added := _changed(given, admitted)):
                 return Invocation(function, positional, named)
             in_place = tuple(added.pop(name, value) for name, value in zip(names, positional, strict=False))
             return Invocation(function, in_place + positional[len(names) :], named | added)

@@ -66,7 +66,7 @@ class Run:
         step: str | None = None,
     ) -> T:
         """Calls `function(**arguments)` if the guard admits it, and returns its result if that passes."""
-        return drive(self.steps(tool, arguments, _by_name(function), operation_id, step))  # type: ignore[no-any-return]
+        return drive(self.steps(tool, {**arguments}, _by_name(function), operation_id, step))  # type: ignore[no-any-return]
 
     async def acall(
         self,
@@ -77,7 +77,7 @@ class Run:
         operation_id: str | None = None,
         step: str | None = None,
     ) -> Any:
-        return await adrive(self.steps(tool, arguments, _by_name(function), operation_id, step))
+        return await adrive(self.steps(tool, {**arguments}, _by_name(function), operation_id, step))
 
     def admit(
         self,
@@ -168,14 +168,14 @@ class Run:
     def steps(
         self,
         tool: str,
-        arguments: Mapping[str, Any],
+        arguments: dict[str, Any],
         bind: Callable[[dict[str, Any]], Invocation],
         operation_id: str | None = None,
         step: str | None = None,
     ) -> Steps[Any]:
         """A whole call, for a driver. `bind` turns the admitted arguments into the invocation."""
         message = Admit(
-            run=self.reference, tool=tool, arguments={**arguments}, operation_id=operation_id, step=step
+            run=self.reference, tool=tool, arguments=arguments, operation_id=operation_id, step=step
         )
         steps = self._caller.call(message, self._helpers.get(tool, NO_HELPERS), bind)
         return steps if self._prompt is None else self._after_prompt(steps)

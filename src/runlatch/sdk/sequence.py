@@ -172,7 +172,7 @@ class Caller:
             message.step,
             verdict.wants_arguments,
             verdict.released,
-            native(verdict.result),
+            native(verdict.result) if verdict.released else None,
         )
 
     def _look_up(

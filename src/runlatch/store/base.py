@@ -31,6 +31,11 @@ class Transaction(Protocol):
 
 
 class Store(Protocol):
+    embedded: bool  # it has one writer at a time, so a single statement is as safe as any lock
+
+    def append(self, statement: Statement, check_file: bool) -> bool:
+        """Commits one INSERT by itself, not durably. False if a constraint refuses it, or if not embedded."""
+
     def begin(
         self, locks: Sequence[Lock], reads: Sequence[Statement] = (), expected: Sequence[Statement] = ()
     ) -> Transaction:

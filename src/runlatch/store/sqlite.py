@@ -64,6 +64,7 @@ class SqliteTransaction:
                 execute(sql, parameters)
             execute("COMMIT")
         except sqlite3.Error as error:
+            self.rollback()
             raise self._store.failure(error) from error
         self._connection = None
         self._store.writing.release()
@@ -80,6 +81,8 @@ class SqliteTransaction:
 
 
 class SqliteStore:
+    embedded = True
+
     def __init__(self, path: str, clock: Callable[[], int] | None = None) -> None:
         self.path = path
         self.now = clock or system_clock
@@ -152,6 +155,22 @@ class SqliteStore:
             raise
         return transaction
 
+    def append(self, statement: Statement, check_file: bool) -> bool:
+        if not self.writing.acquire(True, LOCK_TIMEOUT):
+            raise self.failure(TimeoutError(0, "database is locked"))
+        try:
+            # A file that was replaced shows at the next transaction, within a second.
+            if check_file and self._inode and not os.access(self.path, os.F_OK):
+                self._check_file()
+            _when_free(self._writer or self._open_writer(), *statement)
+        except sqlite3.IntegrityError:
+            return False
+        except (sqlite3.Error, OSError) as error:
+            raise self.failure(error) from error
+        finally:
+            self.writing.release()
+        return True
+
     def flush(self) -> None:
         if self._inode:
             try:
@@ -196,12 +215,12 @@ class SqliteStore:
         self.resume()
 
 
-def _when_free(connection: sqlite3.Connection, sql: str) -> None:
+def _when_free(connection: sqlite3.Connection, sql: str, parameters: Sequence[Any] = ()) -> None:
     """Retries at short intervals. SQLite's own waits grow, and busy processes would starve the waiter."""
     deadline = 0.0
     while True:
         try:
-            connection.execute(sql)
+            connection.execute(sql, parameters)
             return
         except sqlite3.OperationalError as error:
             deadline = deadline or time.monotonic() + LOCK_TIMEOUT

@@ -106,7 +106,7 @@ def contain(tenant: Tenant, scope: Scope, target: str) -> Containment:
     runs = {name for (name,) in store.query(f"SELECT DISTINCT run FROM requests {clause}", values)}
     clause, values = where(tenant.name, {"agent = ?": agent, "id = ?": run})
     is_known = bool(store.query(f"SELECT 1 FROM runs {clause} LIMIT 1", values))
-    active = f"SELECT id FROM runs {clause} AND flights > 0 AND updated_at > ?"
+    active = f"SELECT id FROM run_heads {clause} AND flights > 0 AND updated_at > ?"
     runs |= {name for (name,) in store.query(active, [*values, now - IN_FLIGHT_HORIZON])}
     containment = Containment(voided=[], in_flight=[], is_known=is_known)
 

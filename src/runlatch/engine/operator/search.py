@@ -172,7 +172,7 @@ def _ranges(tenant: Tenant, query: SearchRecords) -> Iterator[tuple[int, int, in
         "started_at < ?": query.until,
     }
     clause, values = where(tenant.name, conditions)
-    select = f"SELECT key, seq FROM runs {clause} AND key <= ? ORDER BY key DESC LIMIT {BATCH}"
+    select = f"SELECT key, seq FROM run_heads {clause} AND key <= ? ORDER BY key DESC LIMIT {BATCH}"
     newest, first, last, records = before >> SEQ_BITS, 0, 0, 0
     while runs := tenant.store.query(select, [*values, newest]):
         for key, seq in runs:

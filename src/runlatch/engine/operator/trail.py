@@ -11,7 +11,7 @@ from runlatch.engine.runs import read_link
 from runlatch.engine.step import Tenant
 from runlatch.store.schema import MAX_SEQ, record_id
 
-_RUNS = "SELECT key, id, agent, principal, status, started_at, updated_at, seq, calls, stops FROM runs"
+_RUNS = "SELECT key, id, agent, principal, status, started_at, updated_at, seq, calls, stops FROM run_heads"
 
 
 class RunRow(Value, kw_only=True):

@@ -57,8 +57,27 @@ CREATE TABLE records (
     kind TEXT NOT NULL,
     tool TEXT,
     body {bytes} NOT NULL,
-    marks {bytes}
+    marks {bytes},
+    head TEXT,
+    calls BIGINT,
+    flights BIGINT
 );
+
+-- A plain read appends its record and leaves the run's row alone, for a second at most. That record
+-- carries the columns that moved, and this view is exact.
+CREATE VIEW run_heads AS SELECT
+    r.key, r.tenant, r.id, r.agent, r.principal, r.started_at, r.status, r.stops, r.sealed, r.unsealed,
+    coalesce((SELECT c.id - (r.key << 28) FROM records c WHERE c.id > (r.key << 28) + r.seq AND c.id < (r.key + 1) << 28
+        AND c.head IS NOT NULL ORDER BY c.id DESC LIMIT 1), r.seq) AS seq,
+    coalesce((SELECT c.head FROM records c WHERE c.id > (r.key << 28) + r.seq AND c.id < (r.key + 1) << 28
+        AND c.head IS NOT NULL ORDER BY c.id DESC LIMIT 1), r.head) AS head,
+    coalesce((SELECT c.calls FROM records c WHERE c.id > (r.key << 28) + r.seq AND c.id < (r.key + 1) << 28
+        AND c.head IS NOT NULL ORDER BY c.id DESC LIMIT 1), r.calls) AS calls,
+    coalesce((SELECT c.flights FROM records c WHERE c.id > (r.key << 28) + r.seq AND c.id < (r.key + 1) << 28
+        AND c.head IS NOT NULL ORDER BY c.id DESC LIMIT 1), r.flights) AS flights,
+    coalesce((SELECT c.at FROM records c WHERE c.id > (r.key << 28) + r.seq AND c.id < (r.key + 1) << 28
+        AND c.head IS NOT NULL ORDER BY c.id DESC LIMIT 1), r.updated_at) AS updated_at
+FROM runs r;
 
 -- `twin` is the call's digest while the operation refuses its twin, and NULL after.
 CREATE TABLE operations (

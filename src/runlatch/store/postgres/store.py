@@ -96,6 +96,8 @@ class PostgresTransaction:
 
 
 class PostgresStore:
+    embedded = False
+
     def __init__(self, url: str, clock: Callable[[], int] | None = None) -> None:
         self.address, self._clock = Address(url), clock
         self._transactions, self._queries = Pool(self.address, TRANSACTIONS), Pool(self.address, QUERIES)
@@ -116,6 +118,9 @@ class PostgresStore:
         begun = PostgresTransaction(self._transactions, session, now, rest[: len(reads)])
         begun.fetched += zip(expected, rest[len(reads) :], strict=True)
         return begun
+
+    def append(self, statement: Statement, check_file: bool) -> bool:
+        return False
 
     def flush(self) -> None:
         """A durable commit has waited for the disk already."""
