@@ -84,8 +84,9 @@ def ledger_matches(rulebook: Rulebook, agent: str, call: Call, now: int) -> list
     for finding in findings(row_of(rulebook, agent, call, now), declared_boundaries(call)):
         rule = RULES[finding.disposition]
         if finding.disposition == "review_instruction":
-            if rulebook.untrusted_calls != "allow":
-                matches.append(built_in(rule, _untrusted(call), rulebook.untrusted_calls))
+            tool = rulebook.tools.get(call.tool)
+            if (decision := (tool and tool.untrusted_calls) or rulebook.untrusted_calls) != "allow":
+                matches.append(built_in(rule, _untrusted(call), decision))
         elif finding.disposition == "reconcile_before_retry" and call.previous is not None:
             operation, effect = call.previous.operation, _effect(call, call.previous, now)
             if effect == "present":

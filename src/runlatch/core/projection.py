@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from runlatch.core.ledger import Evidence, Impact
@@ -9,8 +10,19 @@ from runlatch.core.operators import pattern
 from runlatch.core.registry import PLACEHOLDER, Declared
 from runlatch.core.rulebook import Condition, LedgerSpec, NamedFact
 from runlatch.core.secrets import holds_secret
+from runlatch.core.shell import simple_commands
 from runlatch.core.tally import MAX_LIST, ZERO
-from runlatch.core.values import EXACT, MAX_DIGITS, NUMBER_TYPES, canonical, dig, exact, is_identifier, texts
+from runlatch.core.values import (
+    EXACT,
+    MAX_DIGITS,
+    NUMBER_TYPES,
+    Unreadable,
+    canonical,
+    dig,
+    exact,
+    is_identifier,
+    texts,
+)
 
 _DECIMAL_TEXT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?").fullmatch
 _WHOLE_LIMIT = 10**MAX_DIGITS
@@ -97,12 +109,23 @@ def values_of(
     return lists
 
 
+@lru_cache(maxsize=4)
+def _commands(line: str) -> list[str]:
+    return list(dict.fromkeys(map(" ".join, simple_commands(line))))
+
+
 def holds(condition: Condition, arguments: dict[str, Any]) -> list[bool]:
     """The condition's answer for each text in its argument."""
+    found = texts(dig(arguments, tuple(condition.argument.split("."))))
+    if condition.shell:
+        try:
+            found = [command for line in found for command in _commands(line)]
+        except Unreadable as error:
+            raise Invalid(f"'{condition.argument}' cannot be read: {error}") from None
     return [
         pattern(condition.matches)(text) is not None
         and (condition.unless is None or pattern(condition.unless)(text) is None)
-        for text in texts(dig(arguments, tuple(condition.argument.split("."))))
+        for text in found
     ]
 
 

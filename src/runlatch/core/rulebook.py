@@ -52,6 +52,7 @@ class Condition(Spec, frozen=True, kw_only=True):
     argument: str
     matches: str
     unless: str | None = None
+    shell: bool = False  # the argument is a shell line, and each simple command in it is tried apart
 
 
 class ConditionalLabel(Condition, frozen=True, kw_only=True):
@@ -99,6 +100,7 @@ class Tool(Spec, frozen=True, kw_only=True):
     asked_by: tuple[str, ...] = ()
     outsider_fields: tuple[str, ...] = ()
     shares_links: bool = False
+    untrusted_calls: Decision | None = None  # in place of the rulebook's
     secrets: tuple[str, ...] = ()
     metadata: Metadata | None = None
     facts: Annotated[dict[str, NamedFact], Meta(max_length=MAX_DECLARED_KEYS)] = {}
