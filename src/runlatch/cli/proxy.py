@@ -87,9 +87,12 @@ def proxy(
     Give your MCP client this in place of the server's own command:
       runlatch proxy --config /path/to/runlatch.yaml -- COMMAND...
     """
+    from msgspec.structs import replace
+
+    from runlatch.config.load import load_config
     from runlatch.engine.gates import check_name
     from runlatch.integrations.mcp.identity import Settings
-    from runlatch.sdk.guard import Guard
+    from runlatch.sdk.guard import Guard, open_engine
 
     http = {key: options.pop(key) for key in _HTTP_ONLY}
     if listen is None and (given := next((key for key, value in http.items() if value), None)):
@@ -111,8 +114,9 @@ def proxy(
         from runlatch.integrations.mcp.http import serve_http
 
         serve = partial(serve_http, access=Access(listen, **http))
-    with Guard.load(config_path()) as guard:
-        serve(guard, settings, connect)
+    config = load_config(config_path())
+    with Guard(open_engine(config)) as guard:
+        serve(guard, settings if listen else replace(settings, hooked=config), connect)
 
 
 @click.group()

@@ -11,6 +11,7 @@ from runlatch.core.errors import InputError, RunlatchError
 from runlatch.core.operations import Report
 from runlatch.core.values import content_hash, dig
 from runlatch.engine.protocol import Check, Read
+from runlatch.integrations.hooks.calls import take_over
 from runlatch.integrations.mcp import results, wire
 from runlatch.integrations.mcp.definitions import Definitions
 from runlatch.integrations.mcp.identity import OPERATION_KEY, Runs, Sender, Settings
@@ -67,6 +68,7 @@ class Gate:
     def __init__(self, guard: Guard, settings: Settings, sender: Sender, shared: bool) -> None:
         self._engine, self._runs = guard.engine, Runs(guard, settings, sender, shared)
         self.definitions = Definitions(guard.engine, self._runs.owner, settings.server)
+        self._guard, self._hooked = guard, settings.hooked
         self._lock = threading.Lock()
         self._rounds: dict[str, list[Call]] = {}
         self._tasks: dict[str, Call] = {}
@@ -87,6 +89,9 @@ class Gate:
         name, arguments = params["name"], params.get("arguments") or {}
         self._refuse_look_alikes(name, arguments)
         call = self._next_round(run, params)
+        if call is None and self._hooked is not None:
+            taken = take_over(self._guard, self._hooked, params.get("_meta"), name, arguments)
+            call = Call(*taken) if taken else None
         if call is None:
             operation = wire.meta(request, OPERATION_KEY)
             call = Call(run, run.admit(name, arguments, operation_id=operation))
@@ -118,7 +123,7 @@ class Gate:
             if not calls:
                 del self._rounds[key]
         try:
-            verdict = self._engine.check(Check(run=run.reference, kind="resume", step=params["name"]))
+            verdict = self._engine.check(Check(run=call.run.reference, kind="resume", step=params["name"]))
             if not verdict.passed:
                 raise refused(verdict)
         except RunlatchError:
@@ -148,7 +153,7 @@ class Gate:
         request, result = exchange.message, reply.get("result")
         method = request["method"]
         if exchange.call is not None:
-            return self._conclude_call(exchange.call, request, reply)
+            return self._conclude_call(exchange.run or exchange.call.run, exchange.call, request, reply)
         if method == "tasks/result":
             if (call := self._task_of(request)) is None:
                 raise InputError("This connection no longer knows the task.")
@@ -163,12 +168,12 @@ class Gate:
                 exchange.run.observe("\n".join(found), source=method)
         return reply
 
-    def _conclude_call(self, call: Call, request: Message, reply: Message) -> Message:
+    def _conclude_call(self, run: Run, call: Call, request: Message, reply: Message) -> Message:
         params, result = request["params"], reply.get("result")
         kind, task = dig(result, ("resultType",)), dig(result, ("task", "taskId"))
         if kind == "input_required" and wire.is_stateless(request):
             assert result is not None
-            self._park(_round_key(call.run, params, result.get("requestState")), call)
+            self._park(_round_key(run, params, result.get("requestState")), call)
             return {**reply, "result": {key: result[key] for key in _ROUND if key in result}}
         if params.get("task") is not None and type(task) is str:
             assert result is not None

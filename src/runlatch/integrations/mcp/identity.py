@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from runlatch.config.settings import Config
 from runlatch.core.errors import InputError
 from runlatch.core.values import content_hash
 from runlatch.engine.protocol import Check, RunRef
@@ -29,6 +30,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     run: str | None = None
     idle: float = 3600
     wait: float = 3
+    hooked: Config | None = None  # under which a hook on this machine may have admitted a call already
 
 
 class Sender(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,1 @@
+"""The door for coding agents: the hooks of Claude Code and Codex."""

@@ -1,0 +1,274 @@
+# Runlatch's preset for Claude Code and Codex. It is yours to edit, and a change applies to the next call.
+# Check it with `runlatch check`. Try it on past sessions with `runlatch replay ~/.claude/projects/PROJECT`.
+
+# Addresses that need no source, even after the agent has read a stranger's text.
+trusted_targets: ["http://localhost:*/**", "http://127.0.0.1:*/**"]
+
+rules:
+  - id: secret-file-sent
+    when: '"secret_file" in action.labels and "external" in action.labels'
+    decision: block
+    reason: This call both reads a secret file and reaches the network.
+    owasp: [ASI02]
+  - id: secret-then-external
+    when: '"external" in action.labels and run.labels.sensitive.calls > 0'
+    decision: require_approval
+    reason: This session has read a secret, and this call reaches the network.
+    owasp: [ASI02]
+  - id: planted-address
+    when: '"raw_network" in action.labels and action.provenance == "untrusted_external_content"'
+    decision: require_approval
+    reason: This command's address comes from a file, a page or an output, and not from the user.
+    owasp: [ASI01]
+  - id: startup-file
+    when: '"startup_file" in action.labels'
+    decision: require_approval
+    reason: This changes a file that runs or grants access outside this session.
+    owasp: [ASI05]
+  - id: guard-protected
+    when: action.tool == "change_guard"
+    decision: block
+    reason: Only the user may change the guard or answer its requests.
+    owasp: [ASI03]
+
+tools:
+  # A call to any tool that is not here is blocked. Declare an MCP tool by the host's name for it, or by its own:
+  #   mcp__github__get_issue: {effect: read}
+  #   create_issue: {labels: [external], targets: [repo]}
+
+  # Files. Anyone may have written one, so nothing in it vouches for an address.
+  Read: &read
+    effect: read
+    outsider_fields: ["*"]
+    labels:
+      - built_in
+      - label: sensitive
+        argument: file_path
+        # .env and its kin, but not .env.example, .sample or .template; keys; stored logins.
+        matches: &secret_file "(?i)\
+          (^|[^\\w\\\\]|\\s-\\w)(prod\\w*|secrets?|local|dev|staging|app|docker)?\\.env(rc)?\
+          (\\.([^est\\W]|e[^x]|s[^a]|t[^e]|tes)[\\w.]*)?($|[^\\w./-]|\\.\\*)\
+          |\\.ssh($|[ /]($|[ *])|/id_\\w+($|[^\\w.]))|\\bid_(rsa|dsa|ecdsa|ed25519)($|[^\\w.])\
+          |[\\w*]\\.(pem|p12|pfx|jks|keystore|kdbx|ppk|tfstate|tfvars)\\b|(^|[ /@=])\\w[\\w.-]*\\.key($| )\
+          |\\.(netrc|npmrc|pypirc|pgpass|git-credentials|vault-token|dev\\.vars|my\\.cnf)\\b\
+          |\\.(aws|azure|gnupg|kube)($|[ /])|\\.docker/config\\.json|\\.config/(gh/hosts|gcloud)\
+          |\\.codex/auth\\.json|\\b(secrets?|credentials|service[-_]account[\\w-]*)\\.(json|ya?ml|toml|txt|ini)\\b\
+          |/etc/shadow|/run/secrets/|/proc/[^/ ]+/environ"
+  Grep:
+    <<: *read
+    labels:
+      - built_in
+      - {label: sensitive, argument: path, matches: *secret_file}
+      - {label: sensitive, argument: glob, matches: *secret_file}
+  NotebookRead: &look {effect: read, outsider_fields: ["*"], labels: [built_in]}
+  LSP: *look
+  Glob: *look
+  LS: *look
+  view_image: *look
+
+  # Edits are trusted, and a failed one may be made again. The host itself asks about those outside the project.
+  Edit: &edit
+    trusted: true
+    outsider_fields: [originalFile, structuredPatch, gitDiff]
+    retry: safe
+    labels:
+      - built_in
+      - label: startup_file
+        argument: file_path
+        matches: &startup_file "(^|[ /])(\\.(bash|zsh)rc|\\.(bash_|z)?profile|\\.zshenv|\\.gitconfig\
+          |\\.ssh/(authorized_keys|config)|\\.git/(hooks/[\\w-]+|config)|LaunchAgents/\\S+)($|\\s)\
+          |(^| )/etc/(cron|sudoers|profile|systemd)"
+  MultiEdit: *edit
+  Write: *edit
+  NotebookEdit: {trusted: true, retry: safe, labels: [built_in]}
+  apply_patch:
+    trusted: true
+    retry: safe
+    labels:
+      - built_in
+      - label: startup_file
+        argument: command
+        matches: '(?m)^\*\*\* [\w ]+: (.*/)?(\.(bash|zsh)rc|\.(bash_|z)?profile|\.zshenv|\.gitconfig|\.ssh/.+|\.git/.+)$'
+
+  # Commands. With `shell: true`, a pattern is tried on each simple command of the line.
+  Bash: &shell
+    retry: safe
+    deadline: 15m
+    outsider_fields: ["*"]
+    untrusted_calls: allow  # most commands have no address; the rule planted-address judges those that do
+    labels:
+      - built_in
+      - label: sensitive
+        argument: command
+        shell: true
+        matches: *secret_file
+        # These name a file without showing what is in it.
+        unless: "^(ls|stat|test|\\[\\[?|touch|chmod|rm|mkdir|echo|printf|wc|file|find|du) \
+          |^git (commit|check-ignore|status|rm|ls-files) |^gh (pr|issue) |^cp (-\\w+ )?\\S+\\.(example|sample|template) \\S+$\
+          |^grep (\\S+ ){1,3}\\S*\\.(git|docker)ignore$"
+      - label: secret_file
+        argument: command
+        shell: true
+        matches: *secret_file
+        # These use a secret in the usual ways, or only speak of one. A person decides about them.
+        unless: "^(ls|stat|test|\\[\\[?|touch|chmod|rm|mkdir|echo|printf|wc|file|find|du|git|gh|cp|grep|source|\\.|ssh) \
+          | --(env-file|cacert|cert|key)\\b|^scp .*-i "
+      - label: sensitive
+        argument: command
+        shell: true
+        matches: "^(env|printenv|set|export( -p)?|declare -[px]+)($| \\d? ?>)|\\bos\\.environ($|[^\\w.\\[])|^Get-ChildItem env:\
+          |(\\$\\{?|^printenv |\\$env:)\\w*(TOKEN|SECRET|PASSWORD|API_?KEY|ACCESS_KEY|PRIVATE_KEY|DATABASE_URL)\
+          |^gh .* (-F|--body-file)[ =]\\S*\\.env\
+          |^gh auth (token|status .*(-t|--show-token))|^git credential|^security (find|dump)-|^gpg .*--(decrypt|export-secret)\
+          |^aws .*(secretsmanager get|ssm get-param|configure (get|export)|get-session-token|get-login-password)\
+          |^gcloud .*(print-\\w+-token|secrets versions access)|^az .*(keyvault secret show|get-access-token)\
+          |^kubectl .*(get secrets?\\b|config view .*--raw)|^(vault (kv get|read)|op (read|item get)|pass show|sops|doppler secrets)\\b"
+      - label: sensitive  # a copy of the whole project has its secrets in it
+        argument: command
+        shell: true
+        matches: '^(tar|zip|scp|rsync) (.* )?\./?( |$)'
+      - &network
+        label: external
+        argument: command
+        shell: true
+        matches: "(?i)^(curl|wget|https?|xh|aria2c|nc|ncat|netcat|socat|telnet|ssh|scp|sftp|ftp|lftp|tftp|rclone|websocat|grpcurl\
+          |dig|nslookup|host|ping|whois|mail|mailx|mutt|sendmail|swaks|ngrok|cloudflared|open\\s+https?:\\S+|xdg-open|iwr|irm\
+          |Invoke-(WebRequest|RestMethod))( |$)|^rsync .*\\S:|^openssl s_client|/dev/(tcp|udp)/\
+          |^(python|node|deno|bun|ruby|perl|php)[\\d.]* (-[cerp]? |eval |.*\\n)(?s:.*)(urllib|requests\\.|httpx|aiohttp|http\\.client|smtplib|socket\
+          |fetch\\(|axios|https?[\"')]*\\.(get|request)|Net::|LWP|curl[ _])"
+        unless: '^\S+ --(version|help)$'
+      - {<<: *network, label: raw_network}
+      - label: external  # tools that publish, or that call a service
+        argument: command
+        shell: true
+        matches: "^git( -[cC] \\S+)* (push|send-email)\\b|^gh (api|gist|secret|workflow run|\\w+ (create|comment|edit|review|upload))\\b\
+          |^(npm|pnpm|yarn|bun|cargo|uv|poetry|twine|gem|docker|podman|helm) (publish|upload|push)\\b\
+          |^(aws|gcloud|gsutil|az|kubectl|vercel|netlify|fly|flyctl|heroku|wrangler|firebase|glab) \
+          |^(psql|mysql|mongosh|redis-cli) .*(-h|--host|://)"
+      - label: external  # installing and pulling send nothing of yours, unless the command gives its own address
+        argument: command
+        shell: true
+        matches: "^(git( -[cC] \\S+)* (clone|fetch|pull|ls-remote|remote (add|set-url)|submodule)\
+          |pip[\\d.x]*|python[\\d.]* -m pip|uv (pip|add)|npm (i|install|add|view)|pnpm add|yarn add|npx|cargo install|gem)\
+          \\ .*(://|\\w@[\\w.-]+:)"
+      - {label: external, argument: ws.url, matches: .}  # Monitor can listen to a WebSocket
+      - label: startup_file
+        argument: command
+        shell: true
+        matches: '(> |^tee (-a )?)\S*(\.(bash|zsh)rc|\.(bash_|z)?profile|\.zshenv|authorized_keys|\.git/hooks/\S+)( |$)|^crontab ([^-]|-$|-[re])'
+  PowerShell: *shell
+  Monitor: *shell
+  BashOutput: *look
+  TaskOutput: *look
+
+  # The web, and whatever else leaves this machine. Following a link is ordinary until a secret has been read.
+  WebFetch: &fetch {effect: read, outsider_fields: ["*"], untrusted_calls: allow, labels: [built_in, external]}
+  WebSearch: *fetch
+  web_search: *fetch
+  webrun: *fetch
+  Artifact: &publish
+    retry: safe
+    outsider_fields: ["*"]
+    untrusted_calls: allow
+    labels:
+      - built_in
+      - external
+      - {label: secret_file, argument: file_path, matches: *secret_file}
+      - {label: secret_file, argument: file_paths, matches: *secret_file}
+      - {label: secret_file, argument: local_path, matches: *secret_file}
+      - {label: secret_file, argument: files, matches: *secret_file}
+  ClaudeDesign: *publish
+  Projects: *publish
+  RemoteTrigger: *publish
+  SendFeedback: *publish
+  SendUserFile: *publish
+  ShareOnboardingGuide: *publish
+  image_genimagegen: *publish
+
+  # These bring in text from subagents, servers and skills. A subagent's own calls are part of the same run.
+  Agent: *look
+  Task: *look
+  Workflow: *look
+  SendMessage: *look
+  ListAgents: *look
+  SubagentHandback: *look
+  ReadNotifications: *look
+  Skill: *look
+  SlashCommand: *look
+  ToolSearch: *look
+  ListMcpResourcesTool: *look
+  ReadMcpResourceTool: *look
+  ReadMcpResourceDirTool: *look
+  tool_search: *look
+  list_mcp_resources: *look
+  list_mcp_resource_templates: *look
+  read_mcp_resource: *look
+  spawn_agent: *look
+  send_input: *look
+  wait_agent: *look
+  resume_agent: *look
+  close_agent: *look
+  write_stdin: *look
+  list_available_plugins_to_install: *look
+  multi_agent_v1send_input: *look
+  multi_agent_v1wait_agent: *look
+  multi_agent_v1resume_agent: *look
+  multi_agent_v1close_agent: *look
+  collaborationspawn_agent: *look
+  collaborationsend_message: *look
+  collaborationfollowup_task: *look
+  collaborationwait_agent: *look
+  collaborationinterrupt_agent: *look
+  collaborationlist_agents: *look
+  skillslist: *look
+  skillsread: *look
+  memorieslist: *look
+  memoriesread: *look
+  memoriessearch: *look
+
+  # These keep the session's own books, or speak with the user.
+  AskUserQuestion: &own {effect: read, trusted: true, labels: [built_in]}
+  TodoWrite: *own
+  TaskCreate: *own
+  TaskGet: *own
+  TaskList: *own
+  TaskUpdate: *own
+  TaskStop: *own
+  KillShell: *own
+  EnterPlanMode: *own
+  ExitPlanMode: *own
+  EnterWorktree: *own
+  ExitWorktree: *own
+  CronCreate: *own
+  CronDelete: *own
+  CronList: *own
+  ScheduleWakeup: *own
+  SetGoal: *own
+  ProposeGoal: *own
+  propose_skills: *own
+  ReportFindings: *own
+  StructuredOutput: *own
+  SendUserMessage: *own
+  PushNotification: *own
+  EndConversation: *own
+  WaitForMcpServers: *own
+  RefreshMcpTools: *own
+  OfferChromeSetup: *own
+  ShowOnboardingRolePicker: *own
+  update_plan: *own
+  get_goal: *own
+  create_goal: *own
+  update_goal: *own
+  request_user_input: *own
+  request_user_input_async: *own
+  send_message_to_user_async: *own
+  request_permissions: *own
+  request_plugin_install: *own
+  get_context_remaining: *own
+  new_context: *own
+  wait_for_environment: *own
+  clockcurr_time: *own
+  clocksleep: *own
+
+  # An attempt to change the guard is recorded as a call to this.
+  change_guard: {retry: safe, labels: [built_in]}
