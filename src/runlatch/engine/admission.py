@@ -81,7 +81,8 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
                 step.save(admitted(call, earlier, run.id, state.agent, verdict.seq, step.now))
         elif call.previous is not None:
             verdict.operation, verdict.receipt = call.previous.operation, call.previous.receipt
-            verdict.refused_at = step.now
+            verdict.refused_at, verdict.deadline = step.now, call.previous.deadline
+            verdict.status, verdict.twin = call.previous.status, call.previous.operation != call.operation
             verdict.read_back = any(each is not None and each.unread for each in (earlier, *twins))
         return verdict
 

@@ -10,7 +10,7 @@ from runlatch.core.values import Unreadable
 from runlatch.engine.gates import enter, foreign, judge, owner, read_verdict, suspended
 from runlatch.engine.idle import idle_run
 from runlatch.engine.pins import check_definitions
-from runlatch.engine.protocol import Check, Open, Read, Reading, Verdict
+from runlatch.engine.protocol import Check, Open, Read, Reading, RunRef, Verdict
 from runlatch.engine.step import Needs, Step, Tenant
 
 
@@ -75,8 +75,22 @@ def check(tenant: Tenant, observer: Observer, message: Check) -> Verdict:
     return tenant.step(run.id, work, agent=run.agent, attempt=message.attempt, reply=read_verdict)
 
 
+def _read_operation(tenant: Tenant, run: RunRef, operation: str) -> Reading:
+    """It may be another agent's, since an identity spans the tenant. Only a verdict gives out its id."""
+    rows = tenant.store.query(
+        "SELECT r.status, o.status FROM runs r JOIN operations o ON o.tenant = r.tenant"
+        " WHERE r.tenant = ? AND r.id = ? AND r.agent = ? AND o.id = ?",
+        (tenant.name, run.id, run.agent, operation),
+    )
+    if not rows:
+        raise NotFound(f"This agent has no run {run.id}, or there is no operation {operation}.")
+    return Reading(status=rows[0][0], operation=rows[0][1])
+
+
 def read(tenant: Tenant, message: Read) -> Reading:
     run = message.run
+    if message.operation is not None:
+        return _read_operation(tenant, run, message.operation)
     if message.request is None:
 
         def work(step: Step) -> Reading | None:

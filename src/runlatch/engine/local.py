@@ -93,7 +93,7 @@ class LocalEngine:
         return self._watched(message.run, None, checks.check(self.tenant, self._observer, message))
 
     def read(self, message: Read) -> Reading:
-        _check_names(message.run, message.request)
+        _check_names(message.run, message.request, message.operation)
         return checks.read(self.tenant, message)
 
     def act(self, message: Act[T], actor: Actor) -> T:

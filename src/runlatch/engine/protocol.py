@@ -103,12 +103,14 @@ class Check(Value, kw_only=True):
 class Read(Value, kw_only=True):
     run: RunRef
     request: Name | None = None  # asks for this request's status, in place of the facts
+    operation: Name | None = None  # or for this operation's
 
 
 class Reading(Value, kw_only=True):
     status: RunStatus
     facts: dict[str, Any] = {}
     request: RequestStatus | None = None
+    operation: Status | None = None
 
 
 class Verdict(Value, kw_only=True):
@@ -130,7 +132,9 @@ class Verdict(Value, kw_only=True):
     wants_arguments: bool = False
     read_back: bool = False  # look the operation up now, and settle what is found
     refused_at: int | None = None  # where it is refused as a repeat: the store's time
-    status: Status | None = None  # the operation's, after a look-up
+    deadline: int | None = None  # likewise: that of the earlier try
+    twin: bool = False  # likewise: the earlier operation is another, with the same arguments
+    status: Status | None = None  # the operation's, after a look-up or where it is refused as a repeat
 
     @property
     def passed(self) -> bool:
@@ -166,7 +170,7 @@ class Act(Value, Generic[T], kw_only=True, tag_field="kind", forbid_unknown_fiel
 class Export(Value, kw_only=True, forbid_unknown_fields=True):
     """An auditor's bundle of one run, or of a period. With neither, the period is all time."""
 
-    roles: ClassVar[tuple[Role, ...]] = ("auditor", "admin")
+    roles: ClassVar[tuple[Role, ...]] = ("reviewer", "auditor", "admin")
     run: Name | None = None
     since: Moment | None = None
     until: Moment | None = None  # not included
