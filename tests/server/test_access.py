@@ -39,7 +39,7 @@ ONLY = {
     **{f"/v1/acts/{act}": {"reviewer", "admin"} for act in ("answer", "kill", "incident", "reconcile")},
     "/v1/acts/revive": {"admin"},
     "/v1/queries/request": {"reviewer", "admin"},
-    "/v1/export": {"auditor", "admin"},
+    "/v1/export": {"reviewer", "auditor", "admin"},
     "/v1/acts/rotateSigningKey": {"admin"},
     "/v1/me": set(ROLES),
 }

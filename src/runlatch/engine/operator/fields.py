@@ -13,3 +13,13 @@ def where(tenant: str, conditions: dict[str, Any], table: str = "") -> tuple[str
     """A WHERE clause for one tenant, from the conditions whose value is not None."""
     given = {sql: value for sql, value in conditions.items() if value is not None}
     return " AND ".join([f"WHERE {table}tenant = ?", *given]), [tenant, *given.values()]
+
+
+def where_runs(tenant: str, conditions: dict[str, Any]) -> tuple[str, list[Any]]:
+    """For runs in the order of their keys.
+
+    Unless an agent or an id narrows them, SQLite would sort all that the tenant's index gives. An
+    expression in place of the column makes it walk the keys.
+    """
+    is_narrow = conditions.get("agent = ?") or conditions.get("id = ?")
+    return where(tenant, conditions, "" if is_narrow else "'' || ")

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from runlatch.core.records import Link, Value
 from runlatch.core.values import encode
-from runlatch.engine.operator.fields import Count, Limit, where
+from runlatch.engine.operator.fields import Count, Limit, where, where_runs
 from runlatch.engine.protocol import Name, Query
 from runlatch.engine.runs import read_link
 from runlatch.engine.step import Tenant
@@ -171,7 +171,7 @@ def _ranges(tenant: Tenant, query: SearchRecords) -> Iterator[tuple[int, int, in
         "updated_at >= ?": query.since,
         "started_at < ?": query.until,
     }
-    clause, values = where(tenant.name, conditions)
+    clause, values = where_runs(tenant.name, conditions)
     select = f"SELECT key, seq FROM run_heads {clause} AND key <= ? ORDER BY key DESC LIMIT {BATCH}"
     newest, first, last, records = before >> SEQ_BITS, 0, 0, 0
     while runs := tenant.store.query(select, [*values, newest]):

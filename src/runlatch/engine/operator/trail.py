@@ -5,7 +5,7 @@ from typing import Any
 from runlatch.core.errors import NotFound
 from runlatch.core.records import TENANT_RUN, Link, Value
 from runlatch.core.state import RunStatus
-from runlatch.engine.operator.fields import Count, Limit, where
+from runlatch.engine.operator.fields import Count, Limit, where_runs
 from runlatch.engine.protocol import Name, Query
 from runlatch.engine.runs import read_link
 from runlatch.engine.step import Tenant
@@ -61,7 +61,7 @@ def list_runs(tenant: Tenant, query: ListRuns) -> list[RunRow]:
         "key < ?": query.before,
         "id <> ?": TENANT_RUN,
     }
-    clause, values = where(tenant.name, conditions)
+    clause, values = where_runs(tenant.name, conditions)
     return list(
         map(
             _run_row,

@@ -55,6 +55,8 @@ _templates.filters |= {
     "moment": moment,
     "timestamp": timestamp,
 }
+for _shared in ("shell.html", "page.html", "parts.html", "figures.html"):  # or the first page would wait
+    _templates.get_template(_shared)
 
 
 def _response(template: str, status: int, **context: Any) -> Response:

@@ -17,13 +17,11 @@ from runlatch.server.visits import Visit, page
 
 
 async def _draw_evidence(visit: Visit, error: Exception | None = None) -> Response:
-    may_export = visit.identity.role in Export.roles
     return await draw(
         visit,
         "evidence.html",
         status_of(error) if error else 200,
-        may_export=may_export,
-        keys=await visit.ask(ListSigningKeys()) if may_export else [],
+        keys=await visit.ask(ListSigningKeys()),
         error=str(error or ""),
     )
 

@@ -13,7 +13,6 @@ from runlatch.engine.operator.containment import Kill
 from runlatch.engine.operator.explain import ShowChain, ShowTotals
 from runlatch.engine.operator.search import SearchRecords, Show
 from runlatch.engine.operator.trail import ListRuns, ShowRun
-from runlatch.engine.protocol import Export
 from runlatch.server.console.charts import charts, gauges, label
 from runlatch.server.console.drawing import draw
 from runlatch.server.console.forms import PAGE, message, period, trimmed
@@ -60,7 +59,6 @@ async def run(visit: Visit) -> Response:
         gauges=gauges,
         label=label,
         facts=list(_flat("run", timeline.facts)),
-        exporters=Export.roles,
         may_kill=visit.may(Kill) and at.run != TENANT_RUN,
     )
 
