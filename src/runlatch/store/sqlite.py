@@ -90,7 +90,7 @@ class SqliteStore:
         self._reading = self.writing if path == MEMORY else threading.Lock()
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
-        self._flusher = Flusher(f"{path}-wal", self.writing)
+        self._flusher = Flusher(f"{path}-wal")
         self._inode = 0
         if path != MEMORY:
             try:
@@ -206,7 +206,7 @@ class SqliteStore:
 
     def resume(self, in_child: bool = False) -> None:
         if in_child:
-            self._flusher = Flusher(f"{self.path}-wal", self.writing)
+            self._flusher = Flusher(f"{self.path}-wal")
         for lock in dict.fromkeys((self.writing, self._reading)):
             lock.release()
 
