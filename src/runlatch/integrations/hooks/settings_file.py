@@ -8,8 +8,7 @@ from typing import Any
 
 from runlatch.core.errors import InputError
 from runlatch.integrations.mcp.jsonc import Node, parse
-from runlatch.integrations.mcp.wrapping import MAX_BYTES
-from runlatch.integrations.mcp.wrapping import _replace as replace_file
+from runlatch.integrations.mcp.wrapping import MAX_BYTES, replace_file
 
 _NEW = "{\n}\n"
 

@@ -177,11 +177,11 @@ def _rewrite(
     text = _changed_toml(text, settings) if root is None else jsonc.changed(text, root, settings)
     if (tomllib.loads(text) if root is None else jsonc.parse(text).value) != settings:
         raise InputError(f"{file}: its layout cannot be kept, so it is unchanged. Edit it by hand.")
-    _replace(file, mark + text.encode())
+    replace_file(file, mark + text.encode())
     return [*lines, f"Wrote {file}. Restart the client."]
 
 
-def _replace(file: Path, data: bytes) -> None:
+def replace_file(file: Path, data: bytes) -> None:
     """All or nothing, through a link, with the file's own permissions."""
     target = file.resolve()
     try:
