@@ -109,7 +109,14 @@ def measure(shape, records):
                 "/audit?from=2999-01-01",
                 "/audit?tool=none",
             ),
-            *("/ledger", "/ledger?outcome=held", "/ledger?tool=none", "/incidents", "/kill"),
+            *(
+                "/ledger",
+                "/ledger?outcome=held",
+                "/ledger?tool=none",
+                "/ledger?from=2999-01-01",
+                "/incidents",
+                "/kill",
+            ),
             *("/policies", "/evidence"),
         ]
         with serving(scratch) as server, closing(server.signed_in("alice", "admin")) as client:

@@ -51,6 +51,7 @@ def found(engine, **filters):
         ({"rule": "cap", "run": "two"}, ["two"]),
         ({"rule": "cap", "run": "foreign-one"}, []),
         ({"rule": "cap", "until": Clock().now + 1}, ["one"]),
+        ({"text": "first", "since": Clock().now + 1}, ["two"]),
         ({"show": "shadow", "tool": "pay"}, ["long"] * 10),
     ],
 )

@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from runlatch.core.records import Link, Value
 from runlatch.core.values import encode
+from runlatch.engine.guess import LEASE
 from runlatch.engine.operator.fields import Count, Limit, where, where_runs
 from runlatch.engine.protocol import Name, Query
 from runlatch.engine.runs import read_link
@@ -168,11 +169,12 @@ def _ranges(tenant: Tenant, query: SearchRecords) -> Iterator[tuple[int, int, in
     conditions = {
         "agent = ?": query.agent,
         "id = ?": query.run,
-        "updated_at >= ?": query.since,
+        "updated_at >= ?": query.since and query.since - LEASE,  # a run's row may lag by that much
         "started_at < ?": query.until,
     }
     clause, values = where_runs(tenant.name, conditions)
-    select = f"SELECT key, seq FROM run_heads {clause} AND key <= ? ORDER BY key DESC LIMIT {BATCH}"
+    keys = f"SELECT key FROM runs {clause} AND key <= ? ORDER BY key DESC LIMIT {BATCH}"
+    select = f"SELECT key, seq FROM run_heads WHERE key IN ({keys}) ORDER BY key DESC"
     newest, first, last, records = before >> SEQ_BITS, 0, 0, 0
     while runs := tenant.store.query(select, [*values, newest]):
         for key, seq in runs:
