@@ -73,7 +73,8 @@ def main():
                 flusher._sync = real
             label = f"{name}, {'slow' if delay else 'this'} disk"
             print(
-                f"{label:32}{len(syncs) / len(times):13.3f}{rate:9.0f}{p50(times):8.1f}{p99(times):8.1f}{max(times):8.1f}"
+                f"{label:32}{len(syncs) / len(times):13.3f}{rate:9.0f}"
+                f"{p50(times):8.1f}{p99(times):8.1f}{max(times):8.1f}"
             )
 
 

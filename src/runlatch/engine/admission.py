@@ -52,7 +52,7 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
     call.tracked = named or call.retry != "safe" or (call.claims is not None and call.effect == "write")
 
     def needs(state: RunState) -> Needs:
-        if call.effect == "read" and not named:
+        if call.effect == "read" and not named and call.claims is None:
             return Needs(call.tool, rows=tenant.rows_for(*owner(state, run), call, plan.series), plain=True)
         writes = call.effect == "write" and (call.tracked or seen.faults != ())
         rows = tenant.rows_for(*owner(state, run), call, plan.series)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from runlatch.store.base import Row, Statement, Transaction
 
 # Such an INSERT leaves the run's row alone, which the `run_heads` view makes up for. This bounds the lag.
-LEASE = 1000
+LEASE = 60_000
 # A wrong guess costs a reload of the run, so none is made for this long after another process wrote.
 SHARED_FOR = 10_000
 

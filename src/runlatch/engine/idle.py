@@ -15,7 +15,7 @@ MAX_IDLE = millis("52w")
 _CURRENT = (
     "SELECT i.run, i.ends_at, r.updated_at, (SELECT max(q.expires_at) FROM requests q"
     " WHERE q.tenant = i.tenant AND q.run = i.run AND q.status IN ('pending', 'approved'))"
-    " FROM idle_runs i LEFT JOIN runs r ON r.tenant = i.tenant AND r.id = i.run"
+    " FROM idle_runs i LEFT JOIN run_heads r ON r.tenant = i.tenant AND r.id = i.run"
     " WHERE i.tenant = ? AND i.name = ?"
 )
 _KEEP = (

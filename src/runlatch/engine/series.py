@@ -137,7 +137,7 @@ def _history(begun: Transaction, tenant: str, since: int) -> Iterator[tuple[Link
     """The decisions and outcomes of the runs that were active since a time, in the order of time."""
     [index] = begun.read(
         (
-            "SELECT c.id FROM runs r JOIN records c"
+            "SELECT c.id FROM run_heads r JOIN records c"
             f" ON c.id BETWEEN r.key << {SEQ_BITS} AND (r.key << {SEQ_BITS}) + {MAX_SEQ}"
             " WHERE r.tenant = ? AND r.updated_at >= ? AND c.at >= ? AND c.tool IS NOT NULL"
             " AND c.kind IN ('decision', 'outcome') ORDER BY c.at, c.id",

@@ -72,7 +72,7 @@ class Needs(Struct, gc=False):
     operation: str = ""
     rows: dict[str, Series] | None = None
     exclusive: bool = False  # holds the whole tenant still
-    plain: bool = False  # it is about a read that has no row among the operations
+    plain: bool = False  # it is about a read that has no row among the operations or in the ledger
 
 
 NOTHING = Needs()

@@ -91,7 +91,7 @@ class SqliteStore:
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._flusher = Flusher(f"{path}-wal")
-        self._inode = 0
+        self._inode, self._check_due = 0, 0.0
         if path != MEMORY:
             try:
                 if not Path(path).exists():
@@ -159,8 +159,9 @@ class SqliteStore:
         if not self.writing.acquire(True, LOCK_TIMEOUT):
             raise self.failure(TimeoutError(0, "database is locked"))
         try:
-            # A file that was replaced shows at the next transaction, within a second.
-            if check_file and self._inode and not os.access(self.path, os.F_OK):
+            # Between full checks, a cheaper one still shows at once that the file is gone.
+            if check_file and (time.monotonic() > self._check_due or not os.access(self.path, os.F_OK)):
+                self._check_due = time.monotonic() + 1
                 self._check_file()
             _when_free(self._writer or self._open_writer(), *statement)
         except sqlite3.IntegrityError:

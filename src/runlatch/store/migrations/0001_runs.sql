@@ -63,7 +63,7 @@ CREATE TABLE records (
     flights BIGINT
 );
 
--- A plain read appends its record and leaves the run's row alone, for a second at most. That record
+-- A plain read appends its record and leaves the run's row alone, for a minute at most. That record
 -- carries the columns that moved, and this view is exact.
 CREATE VIEW run_heads AS SELECT
     r.key, r.tenant, r.id, r.agent, r.principal, r.started_at, r.status, r.stops, r.sealed, r.unsealed,
