@@ -143,6 +143,6 @@ class TemporalDoor(Door):
             told.result()
 
 
-@conformance(carries=EVERYTHING - {"long"})
+@conformance(carries=EVERYTHING - {"long"})  # for time alone
 def test_conformance(case, stage, tmp_path):
     case.play(lambda setting: TemporalDoor(stage, setting), tmp_path)

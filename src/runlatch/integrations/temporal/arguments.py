@@ -77,7 +77,7 @@ class Shape:
     def faults(self, tool: Declared | None) -> Iterator[str]:
         """Why the guard could not do what is declared."""
         if getattr(self._function, "__globals__", None) is vars(decorator):
-            yield "it has `@guard.tool`, and the plugin guards it already. Use `guard.register` for a look-up."
+            yield "it has `@guard.tool`, but the plugin guards it. Use `guard.register` for a look-up."
         code = getattr(inspect.unwrap(self._function), "__code__", None)
         if code is not None and "raise_complete_async" in code.co_names:
             yield "it completes asynchronously, so its result would pass no gate."
