@@ -12,11 +12,12 @@ from runlatch.core.live_ledger import ledger_matches
 from runlatch.core.logic import Node
 from runlatch.core.observe import HIDDEN, Observation
 from runlatch.core.paths import Path
-from runlatch.core.program import Plan, Program, Section
+from runlatch.core.program import Plan, Program
 from runlatch.core.records import Call, Judged, Match, Record
 from runlatch.core.reviews import consult, subject_of
-from runlatch.core.rulebook import STRENGTH, Decision
+from runlatch.core.rulebook import STRENGTH, Decision, Policy
 from runlatch.core.state import FINAL, PAUSING, RunState
+from runlatch.core.values import NUMBER_TYPES
 
 MAX_CALLS = 250_000
 MAX_UNSETTLED = 10_000
@@ -130,12 +131,17 @@ def _policy_matches(
             value = state.book.read(path.subject, path.measure, path.name, operation, entry)
         else:
             value = _own_value(program, state, seen, path, now)
-        values[name], evaluated[name] = value, shown(value)
-    sections = [each for each in plan.sections if not each.scoped or _in_scope(each, state, seen.step)]
-    record.evaluated, record.policies = evaluated, tuple([section.reference for section in sections])
+        values[name], evaluated[name] = value, value if type(value) in NUMBER_TYPES else shown(value)
+    record.evaluated = evaluated
     matches = []
-    for policy, reference, rules, _ in sections:
-        found = [match for test, rule in rules if (match := _evaluate(test, rule, values, seen)) is not None]
+    for policy, reference, rules, scoped in plan.sections:
+        if scoped and not _in_scope(policy, state, seen.step):
+            continue
+        record.policies += (reference,)
+        found = []
+        for test, rule in rules:
+            if (match := _evaluate(test, rule, values, seen)) is not None:
+                found.append(match)
         matches += found
         if policy.default_decision != "allow" and not any(
             not match.unsure and match.shadow == policy.shadow for match in found
@@ -146,8 +152,7 @@ def _policy_matches(
     return matches
 
 
-def _in_scope(section: Section, state: RunState, step: str | None) -> bool:
-    policy = section.policy
+def _in_scope(policy: Policy, state: RunState, step: str | None) -> bool:
     scopes = ((policy.agents, state.agent), (policy.workflows, state.workflow), (policy.steps, step))
     return all(not names or name in names for names, name in scopes)
 
@@ -160,8 +165,7 @@ def _evaluate(test: Node, rule: Match, values: dict[str, Any], seen: Observation
     if seen.recorded is not None and _rests_on_digest(rule, seen.shown):
         return seen.recorded.get(rule.rule)
     try:
-        result = truth(test(values, None))
-        if result is False:
+        if (result := test(values, None)) is False or (result := truth(result)) is False:
             return None
         match = replace(rule, unsure=result is MAYBE)
     except (RuleError, DecimalException, RecursionError, TypeError, ValueError) as error:

@@ -62,6 +62,8 @@ def identify(
     call.deadline = now + (call.deadline or tool.deadline)
     if call.retry == "idempotent":
         call.idempotent_until = now + tool.idempotent_for
+    if same is None and not twins:
+        return None
     twin = next((each for each in twins if each.guards(now) and each.call.operation != call.operation), None)
     conflict = same is not None and same.call.digest != call.digest
     if twin is not None and not named and call.retry == "idempotent" and twin.status in UNSETTLED:

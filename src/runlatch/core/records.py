@@ -4,6 +4,7 @@ A record holds declared values and keyed digests, and never a payload or an exce
 """
 
 from decimal import Decimal
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -78,12 +79,13 @@ class Call(Value, kw_only=True):
     def entry(self, reviewed: bool = False) -> Entry:
         if self.repeat:
             return Entry((), {}, {})
-        subjects = [f"labels.{label}" for label in self.labels]
-        if self.key is not None:
-            subjects.append(f"tools.{self.key}")
-            if not reviewed:
-                subjects.append(f"unreviewed.{self.key}")
-        return Entry(tuple(subjects), self.numbers, self.values)
+        return Entry(_subjects(self.key, self.labels, reviewed), self.numbers, self.values)
+
+
+@lru_cache(maxsize=4096)
+def _subjects(key: str | None, labels: tuple[str, ...], reviewed: bool) -> tuple[str, ...]:
+    tallies = () if key is None else ("tools",) if reviewed else ("tools", "unreviewed")
+    return (*(f"labels.{label}" for label in labels), *(f"{tally}.{key}" for tally in tallies))
 
 
 class Match(Value, kw_only=True):

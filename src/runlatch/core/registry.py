@@ -56,6 +56,7 @@ class Declared:
         self.subjects = {f"labels.{label}" for label in self.labels}
         if self.key is not None:
             self.subjects |= {f"tools.{self.key}", f"unreviewed.{self.key}"}
+        self.definite_errors = frozenset(spec.definite_errors)
         self.deadline, self.idempotent_for = millis(spec.deadline), millis(spec.idempotent_for)
 
     def faults(self, rulebook: Rulebook) -> Iterator[Fault]:

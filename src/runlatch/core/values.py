@@ -52,7 +52,10 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise Unreadable(f"it is nested more than {MAX_DEPTH} deep")
     if kind is dict:
-        result = {_key(name): plain(item, depth + 1) for name, item in value.items()}
+        result = {}
+        for name, item in value.items():
+            text = name if type(name) is str else str(plain(name))
+            result[text] = item if type(item) is str or type(item) is int else plain(item, depth + 1)
         if len(result) != len(value):
             raise Unreadable("two of its keys are the same as text")
         return result
@@ -72,10 +75,6 @@ def native(value: Any) -> Any:
     if type(value) is list:
         return [native(item) for item in value]
     return float(value) if type(value) is Decimal and Decimal(repr(float(value))) == value else value
-
-
-def _key(name: Any) -> str:
-    return name if type(name) is str else str(plain(name))
 
 
 def unwrap(value: Any) -> Any:

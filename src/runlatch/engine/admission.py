@@ -64,7 +64,7 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
         state = step.state
         if state.requests and (held := _held_output(step, call)) is not None:
             return held
-        twins = [twin for twin in step.twins if twin.agent == state.agent]
+        twins = step.twins and [twin for twin in step.twins if twin.agent == state.agent]
         call.deadline = message.deadline_ms
         earlier = identify(call, tool, step.operation, twins, named=named, now=step.now)
         if seen.probe is not None and seen.probe.needs_memory:

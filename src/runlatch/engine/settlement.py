@@ -62,7 +62,7 @@ def settle(tenant: Tenant, observer: Observer, message: Settle) -> Verdict:
             seen.call, seen.ticket, seen.step, seen.error = call, ticket, message.step, report != "success"
             observer.read_result(seen, call, message.arguments)
             verdict = judge(step, plan, seen)
-        definite = any(kind in tool.spec.definite_errors for kind in message.error_types)
+        definite = not tool.definite_errors.isdisjoint(message.error_types)
         event = event_of(call, report, released=verdict.passed, definite=definite)
         operation = step.operation
         if operation is None:

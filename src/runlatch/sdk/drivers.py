@@ -4,7 +4,8 @@ import os
 import time
 from collections.abc import Callable, Generator
 from functools import cache
-from inspect import isawaitable, iscoroutine, iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def drive(steps: Steps[T]) -> T:
         while True:
             try:
                 value = function(argument)
-                if kind == "user" and iscoroutine(value):
+                if kind == "user" and type(value) is CoroutineType:
                     value.close()
                     raise NotStarted("This function is async: use `await run.acall(...)`.")
             except BaseException as error:

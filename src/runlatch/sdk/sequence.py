@@ -139,8 +139,10 @@ class Caller:
     def admit(self, message: Admit, helpers: Helpers) -> Steps[Ticket]:
         message.can_look_up = helpers.lookup is not None
         verdict = yield from self._admission(message, helpers)
+        if verdict.passed:
+            return self._ticket(message, verdict)
         # A call that an earlier boundary or the kill switch stops must not reach the destination at all.
-        if not verdict.passed and helpers.lookup and "outcome_unknown" in verdict.reason_codes[:2]:
+        if helpers.lookup and "outcome_unknown" in verdict.reason_codes[:2]:
             status = yield from self._look_up(helpers.lookup, message.tool, message.arguments, verdict)
             if status in ("absent", "present"):
                 verdict = yield from self._admission(message, helpers)

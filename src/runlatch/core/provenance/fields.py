@@ -30,11 +30,12 @@ def _plain_name(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _kind_of(name: str, outsider_fields: tuple[str, ...]) -> int:
-    plain = _plain_name(name)
+def _kind_of(name: str, outsider_fields: tuple[str, ...]) -> tuple[int, bool]:
+    """What a field of this name holds, and whether the name may be data, too."""
+    plain, is_data = _plain_name(name), not (name.isidentifier() and name[0] >= "_" and len(name) < 32)
     if any(plain == _plain_name(field) for field in outsider_fields):
-        return OUTSIDER
-    return PROSE if plain.endswith(tuple(_PROSE_FIELDS)) else RECORD
+        return OUTSIDER, is_data
+    return PROSE if plain.endswith(tuple(_PROSE_FIELDS)) else RECORD, is_data
 
 
 def _unwrapped(result: Any) -> Any:
@@ -87,16 +88,20 @@ class Fields:
             item, kind, named = pending.pop()
             if isinstance(item, dict):
                 for name, part in item.items():
-                    if not (type(name) is str and name.isidentifier() and name[0] >= "_" and len(name) < 32):
-                        pending.append((name, kind, True))  # a key may be data, too
-                    inner = _kind_of(name[-64:], outsider_fields) if isinstance(name, str) else RECORD
+                    inner, is_data = (
+                        _kind_of(name[-64:], outsider_fields) if type(name) is str else (RECORD, True)
+                    )
+                    if is_data:
+                        pending.append((name, kind, True))
                     if kind == OUTSIDER:
                         inner = kind
                     if inner == RECORD and type(part) is str:
                         self._add_field(utf8(part))
+                    elif inner == RECORD and type(part) is int:
+                        self.values.append(number(part))
                     else:
                         pending.append((part, inner, True))
-            elif isinstance(item, list | tuple):
+            elif isinstance(item, (list, tuple)):
                 pending.extend((part, kind, named) for part in item)
             elif isinstance(item, str):
                 # Text with no field names could hide the very fields that an outsider fills in.
@@ -106,7 +111,7 @@ class Fields:
                     self._add_field(utf8(item))
                 elif item:
                     (self.captions if _CAPTION.fullmatch(item) else self.prose).append(utf8(item))
-            elif kind == RECORD and isinstance(item, int | float | Decimal) and not isinstance(item, bool):
+            elif kind == RECORD and isinstance(item, (int, float, Decimal)) and not isinstance(item, bool):
                 self.values.append(number(item))
 
     def _add_field(self, value: bytes) -> None:
@@ -141,11 +146,14 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, bytes]]:
                 yield path, utf8(item)
         elif isinstance(item, dict):
             for name, part in reversed(item.items()):
+                if not path:
+                    pending.append((str(name), part))
+                    continue
                 is_name = isinstance(name, str) and name.replace("-", "_").isidentifier()
-                if path and not is_name:
+                if not is_name:
                     pending.append((path, name))  # a key may be data, and a path is recorded
-                pending.append((f"{path}.{name if is_name else '*'}" if path else str(name), part))
-        elif isinstance(item, list | tuple):
+                pending.append((f"{path}.{name if is_name else '*'}", part))
+        elif isinstance(item, (list, tuple)):
             pending.extend((f"{path}[]", part) for part in reversed(item))
-        elif isinstance(item, int | float | Decimal) and not isinstance(item, bool):
+        elif isinstance(item, (int, float, Decimal)) and not isinstance(item, bool):
             yield path, number(item)
