@@ -136,7 +136,10 @@ def _entries(engine: "Engine", filters: dict[str, Any], limit: int | None) -> It
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 @config_option
 def list_rows(limit: int | None, as_json: bool, as_csv: bool, **filters: Any) -> None:
-    """List every write, and every read with a `ledger:` block, newest first."""
+    """List the live rows, the newest first.
+
+    Every write has one, and so has every read with a `ledger:` block.
+    """
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")
     limit = limit and min(limit, sys.maxsize - 1)

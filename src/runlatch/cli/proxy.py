@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from runlatch.cli.options import config_option, config_path
-from runlatch.core.errors import InputError, RunlatchError
+from runlatch.core.errors import InputError, missing_extra
 
 if TYPE_CHECKING:
     from runlatch.integrations.mcp.upstream import Connect
@@ -34,7 +34,7 @@ def _need_http() -> None:
     from importlib.util import find_spec
 
     if not all(map(find_spec, ("starlette", "uvicorn", "httpx"))):
-        raise RunlatchError('MCP over HTTP needs an extra. In the clone, run: pip install ".[http]"')
+        raise missing_extra("http", "MCP over HTTP")
 
 
 def _server(command: tuple[str, ...], url: str | None, headers: tuple[str, ...]) -> tuple["Connect", str]:
