@@ -71,13 +71,14 @@ class Call(Value, kw_only=True):
     retry: Literal["reconcile", "idempotent", "safe"] = "safe"
     tracked: bool = False  # it has a row among the operations
     repeat: bool = False  # its operation has counted already
+    anew: bool = False  # but not in this run, which gets its result and so must count it
     deadline: int = 0
     idempotent_until: int | None = None
     previous: Previous | None = None
     claims: Claims | None = None
 
     def entry(self, reviewed: bool = False) -> Entry:
-        if self.repeat:
+        if self.repeat and not self.anew:
             return Entry((), {}, {})
         return Entry(_subjects(self.key, self.labels, reviewed), self.numbers, self.values)
 

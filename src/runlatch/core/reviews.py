@@ -1,6 +1,7 @@
 """Decision Requests: what an approval covers, when one is opened, and who may answer it."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from runlatch.core.errors import Denied, InputError
 from runlatch.core.observe import Observation
 from runlatch.core.program import Program
 from runlatch.core.records import Actor, Answered, Judged, Lapsed, Match, Record, Requested
-from runlatch.core.state import Request, RunState, facts_of, is_fact
+from runlatch.core.state import Request, RunState, facts_of, is_fact, takes_headroom
 from runlatch.core.values import content_hash
 
 MAX_OPEN_REQUESTS = 1000
@@ -22,13 +23,26 @@ def subject_of(seen: Observation) -> str:
     return ":".join([seen.gate, *(part for part in parts if part is not None)])
 
 
+def _approved_facts(state: RunState, match: Match, now: int) -> Iterator[dict[str, Any]]:
+    """The values that reviewers passed under a rule: in a spent approval, or in a checkpoint's live one."""
+    yield state.reviewed.get(match.hash, {})
+    for request in state.requests.values():
+        asked = request.asked
+        is_approved = asked.gate == "policy_gate" and not request.waiting and request.expires_at > now
+        if is_approved and any(match.hash == each.hash for each in asked.matches):
+            yield asked.evaluated
+
+
 def _cover(
     state: RunState, request: Request | None, record: Judged, match: Match, now: int
 ) -> Literal["approval", "headroom", "reviewed"] | None:
     if record.gate == "policy_gate" and any(map(is_fact, match.fields)):
-        approved = state.reviewed.get(match.hash, {})
         facts = facts_of(match, record.evaluated).items()
-        return "reviewed" if all(p in approved and within(v, approved[p]) for p, v in facts) else None
+        is_seen = any(
+            all(path in approved and within(value, approved[path]) for path, value in facts)
+            for approved in _approved_facts(state, match, now)
+        )
+        return "reviewed" if is_seen else None
     if request and not request.waiting and any(match.hash == each.hash for each in request.asked.matches):
         return "approval"
     room, call = state.headroom.get(match.hash), record.call
@@ -145,6 +159,11 @@ def answer(
         raise Denied(f"{name} is already approved.")
     if more and (request.asked.gate != "tool_call" or not approved):
         raise InputError("Headroom goes only with the approval of a held call.")
+    if more and not any(map(takes_headroom, request.asked.matches)):
+        raise InputError(
+            "A hold for untrusted content takes no headroom: further calls could have other targets. "
+            "The approval itself vouches for these targets in this run."
+        )
     groups = answerable_groups(program, actor, state.principal, name, request.waiting)
     return Answered(
         request=name,

@@ -34,13 +34,15 @@ class Series(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=T
         return [index for index, step in enumerate(self.steps) if step == call.tool or step in call.labels]
 
     def entry(self, call: Call) -> Entry | None:
-        if self.subject not in call.entry().subjects:
+        if not self.is_fed_by(call):
             return None
         values = {name: call.values[name] for name in self.lists if name in call.values}
         return Entry((self.subject,), call.numbers, values)
 
     def is_fed_by(self, call: Call) -> bool:
-        return bool(self.hits(call)) if self.steps else self.subject in call.entry().subjects
+        if self.steps:
+            return bool(self.hits(call))
+        return not call.repeat and self.subject in call.entry().subjects
 
     def owner(self, agent: str, principal: str | None, call: Call | None) -> str:
         """Whose window this is. Calls with no principal or argument share one."""

@@ -52,7 +52,7 @@ class Headroom(Struct):
     left: int
     tool: str
     ceilings: dict[str, Decimal]
-    pinned: dict[str, Any]  # arguments that the rule reads and whose size the record cannot show
+    pinned: dict[str, Any]  # what the rule read of the call, apart from its numeric facts
     expires_at: int
 
 
@@ -76,6 +76,7 @@ class RunState(Struct):
     reviewed: dict[str, dict[str, Any]] = {}  # by rule hash: the facts that a reviewer last approved
     pause: tuple[str, str] | None = None  # the gate and subject that hold the run
     prompts: list[str] = []
+    repeats: set[str] = set()  # other runs' operations that ran again here, and have counted
 
     def request(self, request_id: str) -> Request | None:
         return next((each for each in self.requests.values() if each.asked.request == request_id), None)
@@ -100,6 +101,11 @@ def is_fact(path: str) -> bool:
 
 def facts_of(match: Match, evaluated: dict[str, Any]) -> dict[str, Any]:
     return {path: evaluated[path] for path in match.fields if is_fact(path)}
+
+
+def takes_headroom(match: Match) -> bool:
+    """A hold for provenance is about this call's targets, so it cannot speak for other calls."""
+    return match.rule != "ledger-instruction"
 
 
 def movement(record: Record, call: Call | None) -> Standing | None:
@@ -153,6 +159,8 @@ def apply(state: RunState, link: Link, head: str) -> None:
 def _count(state: RunState, call: Call, reviewed: bool, standing: Standing, at: int) -> None:
     entry = state.book.open.get(call.operation) if standing != "open" else None
     state.book.move(call.operation, entry or call.entry(reviewed), standing)
+    if call.anew and standing == "confirmed":
+        state.repeats.add(call.operation)
     for series, progress in state.sequences.values():
         progress.move(series, call, standing, at)
 
@@ -220,15 +228,14 @@ def _answered(state: RunState, record: Answered) -> None:
     request.expires_at = record.expires_at
     if asked.gate in PAUSING and state.status == "paused":
         state.status, state.pause = "open", None
-    for match in asked.matches:
-        if asked.gate == "policy_gate":
-            state.reviewed[match.hash] = facts_of(match, asked.evaluated)
-        if request.more and asked.call is not None:
-            sized = {f"context.action.arguments.{name}" for name in (*asked.call.numbers, *asked.call.values)}
-            pinned = {
-                path: asked.evaluated[path]
-                for path in match.fields
-                if path.startswith("context.action.arguments") and path not in sized
-            }
-            room = Headroom(request.more, asked.call.tool, asked.call.numbers, pinned, record.expires_at)
-            state.headroom[match.hash] = room
+    if not request.more or asked.call is None:
+        return
+    sized = {f"context.action.arguments.{name}" for name in asked.call.numbers}
+    for match in filter(takes_headroom, asked.matches):
+        pinned = {
+            path: asked.evaluated[path]
+            for path in match.fields
+            if path.startswith("context.action.") and path not in sized
+        }
+        room = Headroom(request.more, asked.call.tool, asked.call.numbers, pinned, record.expires_at)
+        state.headroom[match.hash] = room

@@ -35,7 +35,7 @@ def _name_operation(observer: Observer, message: Admit, seen: Observation, call:
     elif call.name is not None:
         call.operation = f"op_{call.name}"
     else:  # in the order of time, so that new rows lie together in the index
-        call.operation = f"op_{time.time_ns() >> 20:011x}{_random.getrandbits(52):013x}"
+        call.operation = "op_" + (time.time_ns() >> 20 << 52 | _random.getrandbits(52)).to_bytes(12).hex()
         return False
     return True
 
@@ -67,6 +67,8 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
         twins = step.twins and [twin for twin in step.twins if twin.agent == state.agent]
         call.deadline = message.deadline_ms
         earlier = identify(call, tool, step.operation, twins, named=named, now=step.now)
+        if call.repeat and earlier is not None:
+            call.anew = earlier.run != run.id and call.operation not in state.repeats
         if seen.probe is not None and seen.probe.needs_memory:
             trace = step.memory().trace(seen.probe)
             call.trace = None if trace == _TRUSTED else trace
@@ -97,6 +99,8 @@ def _held_output(step: Step, call: Call) -> Verdict | None:
     for request in state.requests.values():
         asked = request.asked
         if asked.ticket not in state.flights or asked.call is None or asked.call.digest != call.digest:
+            continue
+        if call.name and asked.call.name and call.operation != asked.call.operation:
             continue
         if request.waiting:
             return Verdict(

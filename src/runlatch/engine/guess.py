@@ -34,16 +34,18 @@ class WrongGuess(Exception):
 class Guess:
     """A transaction that begins only if the step turns out to need one."""
 
-    __slots__ = ("_begin", "begun", "now", "results")
+    results: list[list[Row]]
+    __slots__ = ("_assumed", "_begin", "begun", "now", "results")
 
     def __init__(self, now: int, assumed: Row, begin: Callable[[], Transaction]) -> None:
-        self.now, self.results, self._begin = now, [[assumed]], begin
+        self.now, self._assumed, self._begin = now, assumed, begin
         self.begun: Transaction | None = None
 
     def _real(self) -> Transaction:
         if self.begun is None:
             self.begun = self._begin()
-            if self.begun.results != self.results:
+            self.results = self.begun.results
+            if self.results != [[self._assumed]]:
                 raise WrongGuess
         return self.begun
 

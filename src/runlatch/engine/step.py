@@ -218,64 +218,88 @@ class Tenant:
 
         Where the state under the lock changes the plan, the step starts again with the right locks.
         """
-        afterwards: tuple[Callable[[], None], ...]
         cached = self.runs.get(run)
-        if not cached.lock.acquire(timeout=LOCK_TIMEOUT):
+        if not cached.lock.acquire(True, LOCK_TIMEOUT):
             raise Unavailable(f"The store cannot be used: run {run} is locked.")
         try:
-            while True:
-                catalog, needs = self.catalog, plan(cached.state)
-                transaction = self._guess(cached, needs) if needs.plain and not attempt else None
-                transaction = transaction or self._begin(cached, agent, needs, attempt)
+            epoch = self.catalog.epoch  # before the plan, which rests on it: another thread may reload it
+            needs = plan(cached.state)
+            if needs.plain and not attempt and (guess := self._guess(cached, needs, epoch)) is not None:
+                step = Step(self, cached, guess)
                 try:
-                    [(epoch, key, seq, head, suspension)], *results = transaction.results
-                    if attempt and (replies := results.pop()) and reply is not None:
-                        result, durable, afterwards = reply(replies[0][0]), True, ()
-                        break
-                    if epoch != catalog.epoch:
-                        self.catalog = Catalog.load(transaction, self.name)
-                    if head != cached.state.head or key != cached.key or self.catalog is not catalog:
-                        if cached.key and head != cached.state.head:
-                            cached.shared_until = transaction.now + SHARED_FOR
-                        cached.catch_up(transaction, self.name, key, seq, head)
-                        if plan(cached.state) != needs:
-                            continue
-                    step = Step(self, cached, transaction)
-                    if suspension is not None:
-                        step.suspension = read_suspension(suspension)
-                    if results:
-                        step.take(needs, results)
                     result = work(step)
-                    if attempt and step.writes and step.replayable:
-                        row = (self.name, f"{run}\n{attempt}", step.now, encode(result))
-                        step.writes.append(("INSERT INTO attempts VALUES (?, ?, ?, ?)", row))
                     step.commit(epoch)
-                    durable, afterwards = step.durable, step.afterwards
-                    break
                 except WrongGuess:
+                    guess.rollback()
                     cached.forget()
-                    cached.shared_until = transaction.now + SHARED_FOR
-                except BaseException:
-                    cached.forget()  # it may hold records that were never committed
-                    raise
+                    cached.shared_until = guess.now + SHARED_FOR
+                    step, result = self._locked(cached, work, plan, agent, attempt, reply)
                 finally:
-                    transaction.rollback()
+                    if guess.begun is not None:
+                        guess.rollback()
+            else:
+                step, result = self._locked(cached, work, plan, agent, attempt, reply, needs)
+        except BaseException:
+            cached.forget()  # it may hold records that were never committed
+            raise
         finally:
             cached.lock.release()
-        if durable:
+        if step.durable:
             self.store.flush()
-        for action in afterwards:
+        for action in step.afterwards:
             action()
         return result
 
-    def _guess(self, cached: CachedRun, needs: Needs) -> Transaction | None:
+    def _locked(
+        self,
+        cached: CachedRun,
+        work: Callable[[Step], T],
+        plan: Callable[[RunState], Needs],
+        agent: str,
+        attempt: str,
+        reply: Callable[[bytes], T] | None,
+        needs: Needs | None = None,
+    ) -> tuple[Step, T]:
+        while True:
+            needs = needs or plan(cached.state)
+            transaction = self._begin(cached, agent, needs, attempt)
+            try:
+                [(epoch, key, seq, head, suspension)], *results = transaction.results
+                if attempt and (replies := results.pop()) and reply is not None:
+                    step = Step(self, cached, transaction)
+                    step.durable = True  # the first try may have died before its sync
+                    return step, reply(replies[0][0])
+                if epoch != self.catalog.epoch:
+                    self.catalog = Catalog.load(transaction, self.name)
+                if head != cached.state.head or key != cached.key:
+                    if cached.key:
+                        cached.shared_until = transaction.now + SHARED_FOR
+                    cached.catch_up(transaction, self.name, key, seq, head)
+                if (wanted := plan(cached.state)) != needs:
+                    needs = wanted
+                    continue
+                step = Step(self, cached, transaction)
+                if suspension is not None:
+                    step.suspension = read_suspension(suspension)
+                if results:
+                    step.take(needs, results)
+                result = work(step)
+                if attempt and step.writes and step.replayable:
+                    row = (self.name, f"{cached.state.run}\n{attempt}", step.now, encode(result))
+                    step.writes.append(("INSERT INTO attempts VALUES (?, ?, ?, ?)", row))
+                step.commit(epoch)
+                return step, result
+            finally:
+                transaction.rollback()
+
+    def _guess(self, cached: CachedRun, needs: Needs, epoch: int) -> Guess | None:
         state = cached.state
         if needs.rows or state.requests or not self.store.embedded:
             return None
         now = self.store.now()
         if now < cached.shared_until or not 0 <= now - cached.written_at < LEASE:
             return None
-        assumed = (self.catalog.epoch, cached.key, state.seq, state.head, None)
+        assumed = (epoch, cached.key, state.seq, state.head, None)
         return Guess(now, assumed, lambda: self._begin(cached, "", needs, ""))
 
     def _begin(self, cached: CachedRun, agent: str, needs: Needs, attempt: str) -> Transaction:

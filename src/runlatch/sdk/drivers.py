@@ -48,6 +48,10 @@ def drive(steps: Steps[T]) -> T:
                 kind, function, argument = steps.send(value)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
+    except RuntimeError as error:
+        if isinstance(error.__cause__, StopIteration) and error.args == ("generator raised StopIteration",):
+            raise error.__cause__ from None  # the tool's own, which Python wraps as it leaves our generator
+        raise
 
 
 @cache

@@ -23,6 +23,7 @@ LookUp = Callable[[dict[str, Any], str], Any]  # (arguments, operation) -> effec
 CredentialProvider = Callable[[], Any]  # returns a Credential
 
 _operation: ContextVar[str | None] = ContextVar("runlatch.operation", default=None)
+_ESCAPED_TO = "_runlatch_escaped_to"
 
 
 def current_operation() -> str | None:
@@ -268,7 +269,11 @@ class Caller:
         except GeneratorExit:
             raise
         except BaseException as error:
-            yield from self.fail(ticket, error)
+            # That an inner guarded tool had no effect says nothing about the tool that called it.
+            is_inner = vars(error).pop(_ESCAPED_TO, None) == ticket.operation
+            if outer is not None:
+                vars(error)[_ESCAPED_TO] = outer
+            yield from self._report(ticket, "unknown") if is_inner else self.fail(ticket, error)
             raise
         finally:
             _operation.set(outer)
