@@ -1,5 +1,6 @@
 """An operation across its tries: which earlier one a call repeats, and what an event does to it."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -56,7 +57,7 @@ class Operation(Value, kw_only=True):
 
 
 def identify(
-    call: Call, tool: Declared, same: Operation | None, twins: list[Operation], *, named: bool, now: int
+    call: Call, tool: Declared, same: Operation | None, twins: Sequence[Operation], *, named: bool, now: int
 ) -> Operation | None:
     """Gives a call its history. Returns the operation of which it is another try, if any."""
     call.deadline = now + (call.deadline or tool.deadline)

@@ -18,8 +18,6 @@ from runlatch.core.tally import Entry
 
 TENANT_RUN = "@tenant"  # the chain of what belongs to no run; no agent may enter it
 
-_SHA256 = sha256()
-
 Scope = Literal["run", "agent", "tool", "tenant"]
 
 
@@ -263,6 +261,4 @@ class Link(Struct):
 
 
 def link_hash(body: bytes) -> str:
-    digest = _SHA256.copy()  # quicker than looking the algorithm up again
-    digest.update(body)
-    return digest.hexdigest()
+    return sha256(body).hexdigest()

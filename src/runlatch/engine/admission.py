@@ -52,10 +52,10 @@ def admit(tenant: Tenant, observer: Observer, message: Admit) -> Verdict:
     call.tracked = named or call.retry != "safe" or (call.claims is not None and call.effect == "write")
 
     def needs(state: RunState) -> Needs:
+        rows = tenant.rows_for(*owner(state, run), call, plan.series) if tenant.catalog.names else None
         if call.effect == "read" and not named and call.claims is None:
-            return Needs(call.tool, rows=tenant.rows_for(*owner(state, run), call, plan.series), plain=True)
+            return Needs(call.tool, rows=rows, plain=True)
         writes = call.effect == "write" and (call.tracked or seen.faults != ())
-        rows = tenant.rows_for(*owner(state, run), call, plan.series)
         return Needs(call.tool, call.digest if writes else "", writes, call.operation if named else "", rows)
 
     def work(step: Step) -> Verdict:

@@ -1,6 +1,7 @@
 """The engine on a store that this process reaches itself."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -139,7 +140,15 @@ def _validated(message: T) -> T:
 
 
 def _check_names(run: RunRef, *names: str | None) -> None:
-    check_name("A run's id", run.id)
+    try:
+        _check_once(run.id, *names)
+    except TypeError:
+        raise InputError("The name of a run, tool, step or operation must be text.") from None
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _check_once(run: str, *names: str | None) -> None:
+    check_name("A run's id", run)
     for name in names:
         if name is not None:
             check_name("The name of a tool, step or operation", name)

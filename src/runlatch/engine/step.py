@@ -1,7 +1,7 @@
 """One step: lock, read, ask the core, write. Everything that changes a run goes through here."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from runlatch.engine.notify.outbox import Outbox
 
 T = TypeVar("T")
+
+_KINDS = {kind: kind.__struct_config__.tag for kind in get_args(Record)}
 
 read_operation = decoder(Operation).decode
 read_suspension = decoder(Suspended).decode
@@ -81,36 +83,20 @@ NOTHING = Needs()
 class Step:
     """A transaction on one run. Nothing reaches the store until the work has returned."""
 
-    __slots__ = (
-        "_cached",
-        "_due",
-        "_rows",
-        "_stored",
-        "afterwards",
-        "durable",
-        "now",
-        "operation",
-        "replayable",
-        "state",
-        "suspension",
-        "tenant",
-        "transaction",
-        "twins",
-        "writes",
-    )
+    # Most steps leave these as they are.
+    suspension: Suspended | None = None
+    operation: Operation | None = None
+    twins: Sequence[Operation] = ()
+    durable = False
+    replayable = True
+    afterwards: tuple[Callable[[], None], ...] = ()  # once it has committed; they never raise
 
     def __init__(self, tenant: "Tenant", cached: CachedRun, transaction: Transaction) -> None:
         self.tenant, self.transaction, self.now = tenant, transaction, transaction.now
         self.state, self._cached, self._stored = cached.state, cached, cached.state.seq
-        self.suspension: Suspended | None = None
-        self.operation: Operation | None = None
-        self.twins: list[Operation] = []
         self._rows: dict[str, SeriesRow] = {}
         self._due: list[SeriesRow] = []  # rolled at the first use of any, to share an earlier round trip
         self.writes: list[Statement] = []
-        self.durable = False
-        self.replayable = True
-        self.afterwards: tuple[Callable[[], None], ...] = ()  # once it has committed; they never raise
 
     def take(self, needs: Needs, results: list[list[Row]]) -> None:
         """Decodes what `Tenant._begin` read for these needs, in the same order."""
@@ -141,7 +127,7 @@ class Step:
         body, call = encode(link), call_of(state, record)
         apply(state, link, link_hash(body))
         self._cached.remember(marks)
-        kind, tool = record.__struct_config__.tag, call.tool if call else None
+        kind, tool = _KINDS[type(record)], call.tool if call else None
         packed = pack_marks(marks) if marks else None
         self.writes.append((_INSERT_RECORD, (self.record_id, self.now, kind, tool, body, packed)))
         if self._rows and call is not None and (standing := movement(record, call)):

@@ -74,7 +74,7 @@ def failure(error: BaseException) -> tuple[Report, tuple[str, ...]]:
     return "error", (*(k.__name__ for k in kinds), *(f"{k.__module__}.{k.__name__}" for k in kinds))
 
 
-class Invocation(NamedTuple):
+class Invocation(Struct):
     function: Callable[..., Any]
     positional: tuple[Any, ...]
     named: dict[str, Any]
