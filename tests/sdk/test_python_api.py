@@ -124,7 +124,7 @@ def test_a_generator_is_read_inside_the_call_and_judged_whole(guard):
             fetch("PRIVATE")
 
 
-@pytest.mark.parametrize("result", [object(), {(1, 2): 3}, "\ud800", float("nan"), b"\xff"], ids=ascii)
+@pytest.mark.parametrize("result", [object(), {(1, 2): 3}, "\ud800", float("nan"), b"\xff"], ids=range(5))
 def test_any_result_comes_back_as_it_is(guard, result):
     assert guard.run().call("fetch", {}, lambda: result) is result
 

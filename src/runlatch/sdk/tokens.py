@@ -224,5 +224,6 @@ def scopes_of(claims: dict[str, Any]) -> tuple[str, ...] | None:
     granted = claims.get("scope", claims.get("scp"))
     if isinstance(granted, str):
         return tuple(granted.split())
-    is_list = isinstance(granted, list) and all(isinstance(scope, str) for scope in granted)
-    return tuple(granted) if is_list else None
+    if isinstance(granted, list) and all(isinstance(scope, str) for scope in granted):
+        return tuple(granted)
+    return None
