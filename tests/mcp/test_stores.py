@@ -38,7 +38,7 @@ def test_behind_a_server_each_token_is_an_agent(tmp_path):
     with serving(tmp_path, CONFIG) as server, server.guard("one") as one, server.guard("two") as two:
         play(one, lambda request: runlatch("approve", request, "--as", "alice", cwd=tmp_path))
         again = {**PAY, "description": "Pays all."}
-        assert Bench(two).list_tools(again) == [CHANGED]
+        assert Bench(two).list_tools(again) == [CHANGED]  # which a reviewer approved
         assert Bench(two).call("pay")[1] is not None
 
 

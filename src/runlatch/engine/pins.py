@@ -2,9 +2,12 @@
 
 A definition is pinned the first time that its tool's name is seen. Pins go by that name, as declarations
 do, so a second server cannot take over a tool either. The requests lie in a run of their own.
+
+An agent can list any text, so its pin may hold up another agent's definition, but never vouches for one
+and is never served in its place. Only what a reviewer approved counts for all.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,10 +25,18 @@ DEFINITION_STEP = "the definition of "
 
 # No model reads these, and they differ between the revisions of MCP.
 _UNPINNED = ("icons", "execution", "_meta")
-_PINS = "SELECT digest, server, body FROM pins WHERE tenant = ? AND tool = ? ORDER BY at"
-_PIN = "INSERT INTO pins VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_PINS = "SELECT digest, server, agent, body FROM pins WHERE tenant = ? AND tool = ? ORDER BY at"
+_PIN = "INSERT INTO pins VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_REVIEWER = ""  # in place of the agent
 
 _read_definition = decoder(dict[str, Any]).decode
+
+
+class _Pin(NamedTuple):
+    digest: str
+    server: str
+    agent: str
+    body: bytes
 
 
 class Listing(Value, kw_only=True):
@@ -41,7 +52,7 @@ class Held(Value, kw_only=True):
 
     tool: str
     verdict: Verdict
-    pinned: dict[str, Any] | None = None  # this server's last accepted one
+    pinned: dict[str, Any] | None = None  # this server's last one that the agent or a reviewer accepted
 
 
 def check_definitions(tenant: Tenant, message: Check) -> Verdict:
@@ -57,27 +68,31 @@ def check_definitions(tenant: Tenant, message: Check) -> Verdict:
 
     def work(step: Step) -> Verdict:
         reads = [(_PINS, (tenant.name, name)) for name in ("", *listing.tools)]
-        listed, *known = step.transaction.read(*reads)
-        is_known_server = any(row[1] == server for row in listed)
+        listed, *known = ([_Pin(*row) for row in rows] for rows in step.transaction.read(*reads))
+        listers = {pin.agent for pin in listed if pin.server == server}
         held = []
         for (name, given), pins in zip(listing.tools.items(), known, strict=True):
             definition = {key: value for key, value in given.items() if key not in _UNPINNED}
-            digest = content_hash(definition)
-            own = [row for row in pins if row[1] == server]
-            if any(row[0] == digest for row in own):
+            digest, by = content_hash(definition), run.agent
+            trusted = [pin for pin in pins if pin.agent in (run.agent, _REVIEWER)]
+            own = [pin for pin in trusted if pin.server == server]
+            if any(pin.digest == digest for pin in own):
                 continue
-            is_new = not pins and (name in tenant.program.tools or not is_known_server)
-            if not is_new and all(row[0] != digest for row in pins):
+            is_added = name not in tenant.program.tools and (run.agent in listers if pins else bool(listers))
+            is_changed = pins and all(pin.digest != digest for pin in trusted or pins)
+            if is_changed or (is_added and not trusted):
                 if (refused := enter(step, run)) is not None:
                     return refused
-                before = _read_definition((own or pins)[-1][2]) if pins else None
+                before = _read_definition((own or trusted or pins)[-1].body) if is_changed else None
                 verdict = judge(step, Plan([], {}), _change(name, server, before, definition))
                 if not verdict.passed:
                     held.append(Held(tool=name, verdict=verdict, pinned=before if own else None))
                     continue
-            step.writes.append((_PIN, (tenant.name, name, digest, server, step.now, canonical(definition))))
-        if listing.complete and not is_known_server:
-            step.writes.append((_PIN, (tenant.name, "", "", server, step.now, b"")))
+                by = run.agent if verdict.shadow else _REVIEWER
+            row = (tenant.name, name, digest, server, by, step.now, canonical(definition))
+            step.writes.append((_PIN, row))
+        if listing.complete and run.agent not in listers:
+            step.writes.append((_PIN, (tenant.name, "", "", server, run.agent, step.now, b"")))
         step.durable = step.durable or bool(step.writes)
         return Verdict(result=held)
 
@@ -93,6 +108,7 @@ def _change(name: str, server: str, before: dict[str, Any] | None, after: dict[s
     else:
         reason = f"The definition of {name} differs from the one that was pinned."
         payload["before"] = {key: before.get(key) for key in keys}
+        payload["unchanged"] = {key: after[key] for key in after if key not in keys}  # it is approved too
     fault = built_in("definition-changed", reason, "require_approval", attested=True)
     step = f"{DEFINITION_STEP}{name}"
     return Observation(

@@ -8,12 +8,14 @@ CREATE TABLE idle_runs (
 );
 
 -- The tool definitions that a model may see. A row with no tool says that the server has listed them all.
+-- `agent` is who listed it, and is empty where a reviewer approved it.
 CREATE TABLE pins (
     tenant TEXT NOT NULL,
     tool TEXT NOT NULL,
     digest TEXT NOT NULL,
     server TEXT NOT NULL,
+    agent TEXT NOT NULL,
     at BIGINT NOT NULL,
     body {bytes} NOT NULL,
-    PRIMARY KEY (tenant, tool, digest, server)
+    PRIMARY KEY (tenant, tool, digest, server, agent)
 );
