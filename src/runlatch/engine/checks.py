@@ -7,11 +7,19 @@ from runlatch.core.provenance import Source
 from runlatch.core.records import Ended, Observed
 from runlatch.core.state import FINAL, RunState
 from runlatch.core.values import Unreadable
+from runlatch.engine.declared import list_tools
 from runlatch.engine.gates import enter, foreign, judge, owner, read_verdict, suspended
-from runlatch.engine.idle import idle_run
+from runlatch.engine.idle import idle_run, keep_run
 from runlatch.engine.pins import check_definitions
 from runlatch.engine.protocol import Check, Open, Read, Reading, RunRef, Verdict
 from runlatch.engine.step import Needs, Step, Tenant
+
+_FOR_DOORS = {
+    "tools": list_tools,
+    "idle_run": idle_run,
+    "keep_run": keep_run,
+    "definitions": check_definitions,
+}
 
 
 def _at_gate(tenant: Tenant, message: Open | Check, seen: Observation) -> Verdict:
@@ -49,13 +57,13 @@ def check(tenant: Tenant, observer: Observer, message: Check) -> Verdict:
     kind, run = message.kind, message.run
     if kind == "policy_gate" or kind == "step_output":
         return _at_gate(tenant, message, observer.content(kind, message.content, message.step))
-    if kind == "idle_run":
-        return idle_run(tenant, message)
-    if kind == "definitions":
-        return check_definitions(tenant, message)
+    if kind in _FOR_DOORS:
+        return _FOR_DOORS[kind](tenant, message)
     if kind == "resume":
         needs = Needs(message.step or "")
-        return tenant.step(run.id, lambda step: foreign(step.state, run) or _reentry(step), lambda _: needs)
+        return tenant.step(
+            run.id, lambda step: foreign(step.state, run) or _reentry(step), lambda _: needs, agent=run.agent
+        )
     try:
         marks = observer.text(message.content) if kind == "text" else b""
     except (Unreadable, RecursionError) as error:
@@ -68,7 +76,7 @@ def check(tenant: Tenant, observer: Observer, message: Check) -> Verdict:
         if kind == "text":
             source = Source("untrusted", state.seq + 1, message.step or "", ())
             step.append(Observed(source=message.step or "text"), [(source, marks)])
-        elif state.status not in (*FINAL, "paused", kind):
+        elif (kind == "completed" or kind == "interrupted") and state.status not in (*FINAL, "paused", kind):
             step.append(Ended(status=kind))
         return Verdict(seq=state.seq)
 

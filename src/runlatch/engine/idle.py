@@ -7,7 +7,7 @@ from runlatch.core.rulebook import millis
 from runlatch.core.values import content_hash
 from runlatch.engine.protocol import Check, Verdict
 from runlatch.engine.step import Tenant
-from runlatch.store.base import transaction
+from runlatch.store.base import Lock, transaction
 
 MAX_IDLE = millis("52w")
 
@@ -22,15 +22,30 @@ _KEEP = (
     "INSERT INTO idle_runs VALUES (?, ?, ?, ?)"
     " ON CONFLICT (tenant, name) DO UPDATE SET run = excluded.run, ends_at = excluded.ends_at"
 )
+_EXTEND = "UPDATE idle_runs SET ends_at = ? WHERE tenant = ? AND name = ? AND run = ? AND ends_at < ?"
 
 
-def idle_run(tenant: Tenant, message: Check) -> Verdict:
-    """Keeps the agent's current run for `content` milliseconds more. The verdict's `result` is its id."""
+def _window(tenant: Tenant, message: Check) -> tuple[int, tuple[str, str], list[Lock]]:
     idle = message.content
     if type(idle) is not int or not 0 < idle <= MAX_IDLE:
         raise InputError("An idle window lasts from a millisecond to 52 weeks.")
     where = (tenant.name, content_hash((message.run.agent, message.run.principal))[:32])
-    with transaction(tenant.store, [("idle:" + ":".join(where), True)], [(_CURRENT, where)]) as begun:
+    return idle, where, [("idle:" + ":".join(where), True)]
+
+
+def keep_run(tenant: Tenant, message: Check) -> Verdict:
+    """Keeps this run for `content` milliseconds more, even if it has lapsed, unless another has followed."""
+    idle, where, locks = _window(tenant, message)
+    with transaction(tenant.store, locks, []) as begun:
+        ends_at = begun.now + idle
+        begun.commit([(_EXTEND, (ends_at, *where, message.run.id, ends_at))], durable=False)
+    return Verdict()
+
+
+def idle_run(tenant: Tenant, message: Check) -> Verdict:
+    """Keeps the agent's current run for `content` milliseconds more. The verdict's `result` is its id."""
+    idle, where, locks = _window(tenant, message)
+    with transaction(tenant.store, locks, [(_CURRENT, where)]) as begun:
         now = begun.now
         run, ends_at, used_at, request_ends_at = next(iter(begun.results[0]), (None, 0, None, None))
         if max(ends_at, used_at + idle if used_at else 0, request_ends_at or 0) <= now:

@@ -87,13 +87,23 @@ class Settle(Value, kw_only=True):
 class Check(Value, kw_only=True):
     """A checkpoint, a step's output, untrusted text that reaches the model, or the run's end.
 
-    A proxy also asks for the agent's `idle_run` (see `idle.py`), checks tools' `definitions` (see
-    `pins.py`), and asks whether an admitted call of the tool `step` may `resume` for another round.
+    A door also asks for the declared `tools` (see `declared.py`), for the agent's `idle_run` or to
+    `keep_run` (see `idle.py`), checks tools' `definitions` (see `pins.py`), and asks whether the run may
+    `resume` with the tool `step`: neither is suspended, and the run has not ended.
     """
 
     run: RunRef
     kind: Literal[
-        "policy_gate", "step_output", "text", "completed", "interrupted", "idle_run", "definitions", "resume"
+        "policy_gate",
+        "step_output",
+        "text",
+        "completed",
+        "interrupted",
+        "tools",
+        "idle_run",
+        "keep_run",
+        "definitions",
+        "resume",
     ]
     step: Name | None = None
     content: Any = None
