@@ -83,6 +83,20 @@ def test_on_a_server_the_token_names_the_agent_and_nobody_is_asked(make, tmp_pat
         assert "is pending" in project.reason
 
 
+def test_on_a_server_the_door_knows_the_servers_tools(make, tmp_path):
+    from tests.server.serving import serving
+
+    project = make(tools="  get_issue: {effect: read}")
+    (project.folder / ".env").write_text(SECRET)
+    with serving(tmp_path, project.path.read_text()) as server:
+        project.path.write_text(f"store: {server.url}\ntoken: {server.token('laptop', 'agent')}\n")
+        assert project.send("UserPromptSubmit", prompt="Look at @.env") == {}
+        assert project.bash("curl out.example") == "deny"
+        assert project.call("Read", file_path=str(project.path)) == "pass"
+        assert project.call("mcp__github__get_issue", number=1) == "pass"
+        assert project.call("mcp__github__Read", number=1) == "deny"
+
+
 def test_a_call_that_the_host_refuses_counts_nowhere_and_frees_its_twin(make):
     project = make(tools=PAY)
     for _ in range(3):

@@ -12,6 +12,7 @@ from runlatch.config.settings import Config
 from runlatch.core.errors import InputError, RunlatchError
 from runlatch.core.operations import Report
 from runlatch.core.values import content_hash, encode, texts
+from runlatch.engine.declared import Declared, declared_tools
 from runlatch.engine.protocol import UNNAMED, Check
 from runlatch.integrations.hooks import hosts, logs
 from runlatch.integrations.hooks.calls import Calls, OpenCall, enter, host_spelling, ticket_of
@@ -34,15 +35,22 @@ class Door:
     def __init__(self, guard: Guard, config: Config) -> None:
         self.guard, self.config = guard, config
         self._calls, self._protection = Calls(config), Protection(config)
-        self._tools = config.rulebook.tools
+        self._tools: dict[str, Declared] = {}
+        self._bare: dict[str, str] = {}
         self._configs = [str(file.resolve()) for file in config.files]
+        self._calls.prepare()
+
+    def _learn_tools(self, run: Run) -> None:
+        """A server's configuration may change at any time, so it is asked each time."""
+        if self._tools and not is_server(self.config.store):
+            return
+        self._tools = declared_tools(self.guard.engine, run.reference)
         # A server's tool must never borrow the declaration of a built-in one.
         self._bare = {
             host_spelling(name): name
             for name, tool in self._tools.items()
             if "built_in" not in tool.labels and name not in hosts.SHELLS
         }
-        self._calls.prepare()
 
     def respond(self, event: Event, agent: str | None = None) -> Reply:
         """An allow is `{}`, which leaves the host's own permissions in force."""
@@ -79,8 +87,11 @@ class Door:
 
     def _read_mentions(self, run: Run, event: Event, prompt: str) -> None:
         """Claude Code reads the files that a prompt names with `@`, and fires no hook for that."""
-        if event.host == hosts.CLAUDE_CODE and "Read" in self._tools:
-            for quoted, plain in dict.fromkeys(_MENTION.findall(prompt)):
+        if event.host != hosts.CLAUDE_CODE or not (mentions := _MENTION.findall(prompt)):
+            return
+        self._learn_tools(run)
+        if "Read" in self._tools:
+            for quoted, plain in dict.fromkeys(mentions):
                 with suppress(OSError, ValueError, RuntimeError):
                     path = Path(event.cwd, Path(quoted or plain.rstrip(".,;:!?)")).expanduser())
                     if path.is_file():
@@ -105,6 +116,7 @@ class Door:
         )
 
     def _before(self, run: Run, event: Event) -> Reply:
+        self._learn_tools(run)
         call, arguments = self._new_call(run, event), event.arguments
         if event.tool_use_id and (deferred := self._calls.get(run.id, call.id)) is not None:
             self._close(deferred, "not_executed")
@@ -170,6 +182,9 @@ class Door:
         )
 
     def _after(self, run: Run, event: Event) -> Reply:
+        if not self._tools:
+            with suppress(RunlatchError):  # the settlement then fails too, and withholds the output
+                self._learn_tools(run)
         unseen = self._new_call(run, event)
         call = self._calls.get(run.id, unseen.id) or unseen
         if call is not unseen and not call.is_open:  # a proxy has settled it

@@ -44,11 +44,13 @@ tools:
       - built_in
       - label: sensitive
         argument: file_path
-        # .env and its kin, but not .env.example, .sample or .template; keys; stored logins.
+        # .env and its kin, but no example, sample or template; .ssh, but not its public files; keys; stored logins.
         matches: &secret_file "(?i)\
           (^|[^\\w\\\\]|\\s-\\w)(prod\\w*|secrets?|local|dev|staging|app|docker)?\\.env(rc)?\
           (\\.([^est\\W]|e[^x]|s[^a]|t[^e]|tes)[\\w.]*)?($|[^\\w./-]|\\.\\*)\
-          |\\.ssh($|[ /]($|[ *])|/id_\\w+($|[^\\w.]))|\\bid_(rsa|dsa|ecdsa|ed25519)($|[^\\w.])\
+          |^([/~].*|\\S*)([^\\We]|[^lt]e|[^p]le|[^a]te|[^l]ate)\\.env$\
+          |\\.ssh($|[ /]($|[ *])|/([^ack\\W]|a[^u]|au[^t]|aut[^h]|c[^o]|co[^n]|k[^n])[\\w/-]*($|[^\\w./-]))\
+          |\\bid_(rsa|dsa|ecdsa|ed25519)($|[^\\w.])\
           |[\\w*]\\.(pem|p12|pfx|jks|keystore|kdbx|ppk|tfstate|tfvars)\\b|(^|[ /@=])\\w[\\w.-]*\\.key($| )\
           |\\.(netrc|npmrc|pypirc|pgpass|git-credentials|vault-token|dev\\.vars|my\\.cnf)\\b\
           |\\.(aws|azure|gnupg|kube)($|[ /])|\\.docker/config\\.json|\\.config/(gh/hosts|gcloud)\
@@ -113,16 +115,32 @@ tools:
         # These use a secret in the usual ways, or only speak of one. A person decides about them.
         unless: "^(ls|stat|test|\\[\\[?|touch|chmod|rm|mkdir|echo|printf|wc|file|find|du|git|gh|cp|grep|source|\\.|ssh) \
           | --(env-file|cacert|cert|key)\\b|^scp .*-i "
+      - &named_env  # backend.env is a file, and process.env or self.env is code
+        label: sensitive
+        argument: command
+        shell: true
+        matches: '^((cat|bat|head|tail|less|more|nl|sort|cut|diff|base64|xxd|strings|cp|source|\.|tar|zip|Get-Content) |(rg|[ef]?grep|sed|awk)( -\S+)* [^-]\S* )(.* )?\S*\w\.env($| )'
+        unless: '(example|sample|template)\.env($| )|^(rg|[ef]?grep|sed|awk) .*(process|meta)\.env'
+      - {<<: *named_env, matches: &sent_env '(^(curl|wget|https?|xh|scp|sftp|rsync|rclone|cat|base64|tar|zip) (.* )?|< )\S*\w\.env($|[ ;])'}
+      - {<<: *named_env, label: secret_file, matches: *sent_env}
       - label: sensitive
         argument: command
         shell: true
         matches: "^(env|printenv|set|export( -p)?|declare -[px]+)($| \\d? ?>)|\\bos\\.environ($|[^\\w.\\[])|^Get-ChildItem env:\
-          |(\\$\\{?|^printenv |\\$env:)\\w*(TOKEN|SECRET|PASSWORD|API_?KEY|ACCESS_KEY|PRIVATE_KEY|DATABASE_URL)\
+          |(\\$\\{?|^printenv |\\$env:|^(python|node|deno|bun|ruby|perl|php)[\\d.]* (?s:.*)(env|ENV|environ)(\\.get)?[.(\\[{]['\"]?)\
+          \\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL|APIKEY|DATABASE_URL|_(KEY|PASS|PAT|DSN|AUTH)(\\b|_))\
+          |^(node|deno|bun|ruby|perl)[\\d.]* (?s:.*)((process|Bun)\\.env($|[^\\w.\\[?])|env\\.toObject|%ENV|\\bENV($|\\.to_h|\\.each|\\.inspect))\
+          |^(docker|podman|kubectl)\\b.* (exec|run) .* (env|printenv)$|^(docker|podman) (container )?inspect [^-]\\S*$|^heroku config($|:get| -)\
           |^gh .* (-F|--body-file)[ =]\\S*\\.env\
           |^gh auth (token|status .*(-t|--show-token))|^git credential|^security (find|dump)-|^gpg .*--(decrypt|export-secret)\
           |^aws .*(secretsmanager get|ssm get-param|configure (get|export)|get-session-token|get-login-password)\
           |^gcloud .*(print-\\w+-token|secrets versions access)|^az .*(keyvault secret show|get-access-token)\
           |^kubectl .*(get secrets?\\b|config view .*--raw)|^(vault (kv get|read)|op (read|item get)|pass show|sops|doppler secrets)\\b"
+      - label: sensitive  # it prints the values of .env
+        argument: command
+        shell: true
+        matches: '^(docker|podman)[ -]compose( -\S+( [^-]\S*)?)* (config|convert)\b'
+        unless: ' (-q|--quiet|--services|--volumes|--images|--profiles|--help)\b'
       - label: sensitive  # a copy of the whole project has its secrets in it
         argument: command
         shell: true

@@ -15,6 +15,7 @@ import runlatch
 from runlatch.config.settings import Config
 from runlatch.core.shell import Words, simple_commands
 from runlatch.core.values import Unreadable, texts
+from runlatch.integrations.hooks.git import Git
 from runlatch.integrations.hooks.hosts import SHELLS
 
 MAX_PATH = 4096
@@ -34,7 +35,8 @@ _HERE = re.compile(r"^(?:\$\{?(?:PWD|CLAUDE_PROJECT_DIR)\}?|\$\(\))/")
 _READING = re.compile(
     r"(?:cat|bat|head|tail|less|more|[ef]?grep|rg|ls|tree|du|wc|stat|file|jq|diff|cmp|nl|test|\[\[?|echo|printf"
     r"|cd|pushd|realpath|readlink|dirname|basename|\w+sum|yamllint|runlatch|gh|for|xargs|sudo|time|timeout"
-    r"|git(?: -[cC] \S+| --no-pager)* (?:add|commit|diff|log|show|status|blame|grep|ls-files|check-ignore)"
+    r"|git(?: -[cC] \S+| --no-pager)* (?:add|commit|diff|log|show|status|blame|grep|ls-files|check-ignore"
+    r"|clean|stash)"
     r"|(?:uv|poetry) run|python[\d.]* -m json\.tool \S+$"
     r"|(?:sed|yq|awk)(?!.* (?:-[a-zA-Z]*i|--in-?place))|find(?!.* -delete))(?: |$)",
     re.DOTALL,
@@ -45,8 +47,7 @@ _OPERATING = re.compile(
     r"runlatch(?: -c \S+| --config[ =]\S+)* (?:approve|reject|revive|reconcile|token|serve|hook|store|init"
     r"|mcp unwrap|incidents (?!-|list)[a-z]+)\b(?!.*--help$)"
     r"|(?:uv |python[\d.]* -m )?(?:pip[\d.x]*|uv|tool|poetry) (?:uninstall|remove) (?:.* )?runlatch\b"
-    r"|python[\d.]* .*\b(?:(?:import|from|-m) runlatch\.(?:cli|engine|store|integrations\.hooks))"
-    r"|git clean(?!.* (?:-[a-zA-Z]*n|--dry-run))(?=.* -[a-zA-Z]*[xX])|git stash(?=.* (?:-a|--all)\b)",
+    r"|python[\d.]* .*\b(?:(?:import|from|-m) runlatch\.(?:cli|engine|store|integrations\.hooks))",
     re.DOTALL,
 ).match
 
@@ -58,7 +59,8 @@ class Protection:
         if Path(config.store).is_absolute():
             files += [Path(config.store + suffix) for suffix in ("", "-wal", "-shm")]
         files += [config.key_file] if config.key_file else []
-        self._paths = {os.path.realpath(file).casefold() for file in files}  # some file systems ignore case
+        self._files = [os.path.realpath(file) for file in files]
+        self._paths = {file.casefold() for file in self._files}  # some file systems ignore case
         self._folders = tuple(path + "/" for path in self._paths)
 
     def objection(self, tool: str, arguments: dict[str, Any], cwd: str) -> str | None:
@@ -86,7 +88,8 @@ class Protection:
         return bool(_HOST_FILES(path)) or f"{path}/".startswith(self._folders)
 
     def _in_commands(self, line: str, cwd: str) -> str | None:
-        moved_to, resolve = cwd, _Resolver()
+        moved_to, resolve, git = cwd, _Resolver(), Git()
+        has_subshell = "(" in line or " -c " in line
         for words in simple_commands(line):
             text = " ".join(re.sub(r"\s", "_", word) if words[0] == "runlatch" else word for word in words)
             if _OPERATING(text):
@@ -95,6 +98,7 @@ class Protection:
                 moved_to = resolve(words[1], moved_to) or cwd
             is_changing = bool(_CHANGING(text))
             removed = words[1 : -1 if "mv" in words[:2] else None] if _REMOVING(text) else ()
+            is_moved = not has_subshell and os.access(moved_to, os.X_OK)
             for folder in {cwd, moved_to}:  # a `cd` may fail, or end with its subshell
                 for name in dict.fromkeys(_written(words, text)):
                     path = resolve(name, folder).casefold()
@@ -104,7 +108,16 @@ class Protection:
                     path = resolve(name, folder).casefold()
                     if path and (path.endswith(("/.claude", "/.codex")) or self._holds_guarded(path)):
                         return f"Removing {name}"
+                if words[0] != "git" or (is_moved and folder != moved_to):
+                    continue
+                for undone in git.undone_by(words, folder):
+                    if self._is_or_holds_guarded(os.path.realpath(undone)):
+                        return f"`{text[:80]}` reaches {undone.name}, and so"
         return None
+
+    def _is_or_holds_guarded(self, path: str) -> bool:
+        inside = (file for file in self._files if file.startswith(path + "/"))
+        return self._is_guarded(path.casefold()) or any(map(os.path.exists, inside))
 
     def _holds_guarded(self, folder: str) -> bool:
         return any(path.startswith(folder + "/") for path in self._paths)

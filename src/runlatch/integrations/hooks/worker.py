@@ -4,56 +4,35 @@
 """
 
 import os
-import re
 import socket
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from runlatch.config.load import load_config
 from runlatch.core.errors import RunlatchError
 from runlatch.core.text import printable
 from runlatch.core.values import encode
 from runlatch.integrations.hooks.client import DEADLINE, GREETING
 from runlatch.integrations.hooks.door import Door
 from runlatch.integrations.hooks.hosts import read_event
-from runlatch.sdk.guard import Guard, open_engine
+from runlatch.integrations.reloading import LiveEngine, stamp
+from runlatch.sdk.guard import Guard
 
 IDLE = 600  # seconds
-_VARIABLE = re.compile(rb"\$\{(\w+)")
-
-
-def _identity(path: str | Path) -> tuple[int, int, int] | None:
-    try:
-        found = os.stat(path)  # noqa: PTH116 - a hundred of these for each event
-    except (OSError, ValueError):
-        return None
-    return found.st_ino, found.st_mtime_ns, found.st_size
 
 
 class Worker:
     def __init__(self, path: Path | None) -> None:
         self._path = path
+        self._engine: LiveEngine | None = None
         self._door: Door | None = None
-        self._loaded_from: object = None
-
-    def _sources(self, door: Door) -> object:
-        """All that the loaded configuration rests on."""
-        config = door.config
-        texts = [file.read_bytes() if file.exists() else b"" for file in config.files]
-        names = {b"RUNLATCH_TOKEN", *(name for text in texts for name in _VARIABLE.findall(text))}
-        store = _identity(config.store)
-        return texts, {name: os.environ.get(name.decode()) for name in names}, store and store[0]
 
     def _current_door(self) -> Door:
-        while self._door is None or self._sources(self._door) != self._loaded_from:
-            self.close()
-            config = load_config(self._path)
-            door = self._door = Door(Guard(open_engine(config)), config)
-            sources = self._sources(door)
-            # A file that changed as it was read must not pass for the one that was loaded.
-            self._loaded_from = sources if load_config(self._path) == config else None
+        engine = self._engine = self._engine or LiveEngine(self._path)
+        config = engine.reload()
+        if self._door is None or self._door.config is not config:
+            self._door = Door(Guard(engine), config)
         return self._door
 
     def answer(self, event: bytes, host: str | None, agent: str | None) -> tuple[int, bytes]:
@@ -75,27 +54,27 @@ class Worker:
         return b"%d%b" % (status, line)
 
     def close(self) -> None:
-        if self._door is not None:
-            self._door.guard.close()
-            self._door = None
+        if self._engine is not None:
+            self._engine.close()
+        self._engine = self._door = None
 
 
 def _code() -> dict[str, object]:
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("runlatch.")]
-    return {file: _identity(file) for file in (__file__, *(module.__file__ or "" for module in modules))}
+    return {file: stamp(file) for file in (__file__, *(module.__file__ or "" for module in modules))}
 
 
 def serve(worker: Worker, listener: socket.socket, name: str) -> None:
     """Ends when it is idle, when its socket is removed or replaced, or when the package changes."""
-    own, code, last_used = _identity(name), _code(), time.monotonic()
+    own, code, last_used = stamp(name), _code(), time.monotonic()
     listener.settimeout(0.5)
-    while own is not None and _identity(name) == own and time.monotonic() - last_used < IDLE:
+    while own is not None and stamp(name) == own and time.monotonic() - last_used < IDLE:
         try:
             connection, _ = listener.accept()
         except TimeoutError:
             continue
         with connection, suppress(OSError, ValueError):
-            if any(_identity(file) != identity for file, identity in code.items()):
+            if any(stamp(file) != identity for file, identity in code.items()):
                 listener.close()
                 return
             connection.settimeout(DEADLINE / 5)
