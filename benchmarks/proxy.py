@@ -1,7 +1,7 @@
 """What the stdio proxy adds to a call, beside fastmcp's proxy, which guards nothing.
 
 One server on the official SDK is called directly and through each, in turns. fastmcp is installed
-from PyPI into a temporary environment.
+from PyPI into `.venv-fastmcp`, which later runs use again.
 """
 
 import json
@@ -17,6 +17,7 @@ from pathlib import Path
 from timing import REFERENCE, interleaved, numbers, p50, p99, reader, writer
 
 PEER = "fastmcp==4.2.12"
+PEER_HOME = Path(__file__).resolve().parents[1] / ".venv-fastmcp"
 STATELESS = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},
@@ -89,20 +90,26 @@ def measure(commands, folder, revision):
             )
 
 
+def peer_python():
+    python, installed = PEER_HOME / "bin" / "python", PEER_HOME / PEER
+    if not installed.exists():
+        venv.create(PEER_HOME, clear=True, with_pip=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", PEER], check=True
+        )
+        installed.touch()
+    return python
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "runlatch.yaml").write_text(REFERENCE)
-        venv.create(folder / "peer", with_pip=True)
-        python = folder / "peer" / "bin" / "python"
-        subprocess.run(
-            [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", PEER], check=True
-        )
         server = [sys.executable, "-c", SERVER]
         commands = {
             "direct": server,
             "runlatch": [Path(sys.executable).with_name("runlatch"), "proxy", "--", *server],
-            "fastmcp": [python, "-c", FASTMCP, *server],
+            "fastmcp": [peer_python(), "-c", FASTMCP, *server],
         }
         print(f"{'':29}{'p50 µs':>8}{'p99 µs':>8}{'added µs':>10}{'of fastmcp':>12}")
         for revision in ("2025-11-25", "2026-07-28"):

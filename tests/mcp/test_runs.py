@@ -1,5 +1,6 @@
 """Which run a call belongs to."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -84,6 +85,33 @@ def test_agents_and_principals_have_runs_of_their_own(guard):
 def test_a_quiet_hour_ends_the_run(guard, clock):
     assert pays(guard)
     clock.advance(3601)
+    assert pays(guard)
+
+
+def test_an_open_connection_keeps_its_run(guard, clock):
+    bench = Bench(guard, idle=0.01)
+    assert bench.call("pay")[1] is not None
+    clock.advance(3600)
+    time.sleep(0.01)
+    assert codes_of(bench.call("pay")[0]) == ["once"]
+
+
+def test_an_open_connection_keeps_the_window_open_for_other_servers(guard, clock):
+    bench = Bench(guard)
+    bench.call("pay")
+    clock.advance(5 * 3600)
+    bench.relay.keep_open()
+    assert not pays(guard)
+
+
+def test_a_closed_connection_lets_the_window_end(guard, clock):
+    bench = Bench(guard)
+    bench.call("pay")
+    clock.advance(5 * 3600)
+    bench.relay.keep_open()
+    bench.close()
+    clock.advance(61)
+    bench.relay.keep_open()
     assert pays(guard)
 
 

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runlatch.config.load import load_config
 from runlatch.core.errors import InputError
 from runlatch.integrations.mcp import jsonc
-from runlatch.integrations.mcp.wrapping import is_wrapped, unwrap_file, wrap_file
+from runlatch.integrations.mcp.wrapping import is_wrapped, unwrap_file, variables_of, wrap_file
 from tests.mcp.rigs import Piped, codes_of, configure
 from tests.support import BIN, runlatch
 
@@ -140,6 +141,32 @@ def test_a_bad_file_is_left_alone(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         wrap_file(file, CONFIG, None, ["gti"])
     assert file.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        (".mcp.json", '{"mcpServers": {"a": {"command": "cat"}}}', '{"HOOK": "${HOOK}"}'),
+        ("mcp.json", '{"servers": {"a": {"command": "cat"}}}', '{"HOOK": "${env:HOOK}"}'),
+        ("config.toml", '[mcp_servers.a]\ncommand = "cat"\n', 'env_vars = ["HOOK"]'),
+        ("config.toml", '[mcp_servers.a]\ncommand = "cat"\nenv_vars = ["HOOK"]\n', "a: guarded"),
+    ],
+)
+def test_the_variables_that_the_client_must_pass_are_named(tmp_path, monkeypatch, name, content, advice):
+    monkeypatch.setenv("HOOK", "https://hooks.example/secret")
+    configure(tmp_path, "notify: [{slack: '${HOOK}'}]  # not ${PWD}\nkey_file: ${HOME}/a.key")
+    (file := tmp_path / name).write_text(content)
+    config = load_config(tmp_path / "runlatch.yaml")
+    line = wrap_file(file, config.files[0], None, (), variables_of(config))[0]
+    assert line.endswith(advice)
+    assert "hooks.example" not in line + file.read_text()
+    assert "but not with" in wrap_file(file, CONFIG, None)[0]
+
+
+def test_a_servers_token_is_such_a_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNLATCH_TOKEN", "made-up")
+    configure(tmp_path, "store: https://guard.example")
+    assert variables_of(load_config(tmp_path / "runlatch.yaml")) == ["RUNLATCH_TOKEN"]
 
 
 def test_a_wrapped_server_is_guarded_from_any_folder(tmp_path):

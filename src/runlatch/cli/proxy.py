@@ -89,10 +89,10 @@ def proxy(
     """
     from msgspec.structs import replace
 
-    from runlatch.config.load import load_config
     from runlatch.engine.gates import check_name
     from runlatch.integrations.mcp.identity import Settings
-    from runlatch.sdk.guard import Guard, open_engine
+    from runlatch.integrations.reloading import LiveEngine
+    from runlatch.sdk.guard import Guard
 
     http = {key: options.pop(key) for key in _HTTP_ONLY}
     if listen is None and (given := next((key for key, value in http.items() if value), None)):
@@ -114,9 +114,9 @@ def proxy(
         from runlatch.integrations.mcp.http import serve_http
 
         serve = partial(serve_http, access=Access(listen, **http))
-    config = load_config(config_path())
-    with Guard(open_engine(config)) as guard:
-        serve(guard, settings if listen else replace(settings, hooked=config), connect)
+    with Guard(engine := LiveEngine(config_path())) as guard:
+        engine.reload()
+        serve(guard, replace(settings, follow=engine.follow, hooked=listen is None), connect)
 
 
 @click.group()
@@ -137,9 +137,10 @@ def wrap(file: Path, only: tuple[str, ...], agent: str | None) -> None:
     """Guard the servers in a client's settings, such as .mcp.json."""
     from runlatch.cli.output import say
     from runlatch.config.load import load_config
-    from runlatch.integrations.mcp.wrapping import wrap_file
+    from runlatch.integrations.mcp.wrapping import variables_of, wrap_file
 
-    for line in wrap_file(file, load_config(config_path()).files[0], agent, only):
+    config = load_config(config_path())
+    for line in wrap_file(file, config.files[0], agent, only, variables_of(config)):
         say(line)
 
 

@@ -1,15 +1,19 @@
 """What the proxy asks the guard, on either transport. It does no I/O towards the client or the server."""
 
+import re
 import threading
 from collections import Counter
 from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from msgspec import Struct
 
+from runlatch.config.settings import Config
 from runlatch.core.errors import InputError, RunlatchError
 from runlatch.core.operations import Report
 from runlatch.core.values import content_hash, dig
+from runlatch.engine.declared import declared_tools
 from runlatch.engine.protocol import Check, Read
 from runlatch.integrations.hooks.calls import take_over
 from runlatch.integrations.mcp import results, wire
@@ -27,7 +31,7 @@ V = TypeVar("V")
 MAX_OPEN_CALLS = 1000
 MAX_HELD_REPLIES = 16
 
-_UNTRUSTED = {"resources/read": "contents", "prompts/get": "messages"}
+_NEEDLESS_ESCAPE = re.compile(r"%(?:2[DE]|3\d|[46][1-9A-F]|[57][0-9A]|5F|7E)", re.IGNORECASE)  # RFC 3986, 2.3
 _ROUND = ("resultType", "inputRequests", "requestState", "_meta")
 _TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 
@@ -57,7 +61,7 @@ class Exchange:
 
     def outgoing(self) -> Message:
         """The message with the admitted arguments, which may have gained an idempotency key."""
-        if self.call is None or not self.call.ticket.arguments:
+        if self.call is None or not self.call.ticket.arguments or self.call.ticket.tool in wire.READS:
             return self.message
         return {**self.message, "params": {**self.message["params"], "arguments": self.call.ticket.arguments}}
 
@@ -66,13 +70,19 @@ class Gate:
     """Refusals and failures leave as `RunlatchError`, and then nothing is to be forwarded."""
 
     def __init__(self, guard: Guard, settings: Settings, sender: Sender, shared: bool) -> None:
-        self._engine, self._runs = guard.engine, Runs(guard, settings, sender, shared)
-        self.definitions = Definitions(guard.engine, self._runs.owner, settings.server)
-        self._guard, self._hooked = guard, settings.hooked
+        self._engine, self.runs = guard.engine, Runs(guard, settings, sender, shared)
+        self.definitions = Definitions(guard.engine, self.runs.owner, settings.server)
+        self._guard, self._follow, self._is_hooked = guard, settings.follow, settings.hooked
+        self._config: Config | None = None
         self._lock = threading.Lock()
         self._rounds: dict[str, list[Call]] = {}
         self._tasks: dict[str, Call] = {}
         self._held_replies: dict[tuple[str, int | None], Message] = {}
+
+    def follow(self) -> None:
+        """Takes up an edit to the configuration. Raises while that is at fault."""
+        if self._follow is not None:
+            self._config = self._follow()
 
     def admit(self, exchange: Exchange) -> Message | None:
         """Readies a request for the server, or returns a reply in its place."""
@@ -80,27 +90,32 @@ class Gate:
         method = request["method"]
         if method == "tasks/result" and self._task_of(request) is None:
             return wire.error_reply(request["id"], wire.INVALID_PARAMS, "This connection has no such task.")
-        if method != "tools/call" and method not in _UNTRUSTED:
+        if method != "tools/call" and method not in wire.READS:
             return None
-        run = exchange.run = exchange.run or self._runs.of(request, exchange.sender)
-        if method != "tools/call":
+        run = exchange.run = exchange.run or self.runs.of(request, exchange.sender)
+        if method != "tools/call" and not declared_tools(self._engine, run.reference, method):
+            self._require_open(run, method)
             return None
-        params = request["params"]
-        name, arguments = params["name"], params.get("arguments") or {}
+        (name, arguments), meta = _as_call(request), wire.meta_of(request)
         self._refuse_look_alikes(name, arguments)
-        call = self._next_round(run, params)
-        if call is None and self._hooked is not None:
-            taken = take_over(self._guard, self._hooked, params.get("_meta"), name, arguments)
+        call = self._next_round(run, request) if self._rounds else None
+        if call is None and meta and self._is_hooked and self._config is not None:
+            taken = take_over(self._guard, self._config, meta, name, arguments)
             call = Call(*taken) if taken else None
         if call is None:
-            operation = wire.meta(request, OPERATION_KEY)
-            call = Call(run, run.admit(name, arguments, operation_id=operation))
+            call = Call(run, run.admit(name, arguments, operation_id=meta.get(OPERATION_KEY)))
         if call.ticket.released:
             return self._release(request, call)
         exchange.call = call
-        if type(extensions := dig(wire.meta(request, wire.CAPABILITIES_KEY), ("extensions",))) is dict:
+        if meta and type(extensions := dig(meta, (wire.CAPABILITIES_KEY, "extensions"))) is dict:
             extensions.pop(_TASKS_EXTENSION, None)  # so the server replies with a result that can be gated
         return None
+
+    def _require_open(self, run: Run, tool: str) -> None:
+        """Raises if the kill switch covers the run or the tool, or if the run has ended."""
+        verdict = self._engine.check(Check(run=run.reference, kind="resume", step=tool))
+        if not verdict.passed:
+            raise refused(verdict)
 
     def _refuse_look_alikes(self, name: str, arguments: Message) -> None:
         """A server that ignores case could take `Amount` where the gate has judged `amount`."""
@@ -110,12 +125,12 @@ class Gate:
             if not self.definitions.has_arguments(name, alike):
                 raise InputError("Two arguments have names that differ only in case. Give each one once.")
 
-    def _next_round(self, run: Run, params: Message) -> Call | None:
+    def _next_round(self, run: Run, request: Message) -> Call | None:
         """The admitted call that this request answers a question of. Each question is answered once."""
-        state = params.get("requestState")
-        if not self._rounds or (state is None and params.get("inputResponses") is None):
+        params = request["params"]
+        if (state := params.get("requestState")) is None and params.get("inputResponses") is None:
             return None
-        key = _round_key(run, params, state)
+        key = _round_key(run, request, state)
         with self._lock:
             if not (calls := self._rounds.get(key)):
                 return None
@@ -123,9 +138,7 @@ class Gate:
             if not calls:
                 del self._rounds[key]
         try:
-            verdict = self._engine.check(Check(run=call.run.reference, kind="resume", step=params["name"]))
-            if not verdict.passed:
-                raise refused(verdict)
+            self._require_open(call.run, call.ticket.tool)
         except RunlatchError:
             self._park(key, call)
             raise
@@ -162,20 +175,18 @@ class Gate:
                 call.passed = digest
         elif method == "tools/list" and type(result) is dict:
             return {**reply, "result": self.definitions.screen(result)}
-        elif exchange.run is not None and type(result) is dict:
-            found = [*results.texts_in(result.get(_UNTRUSTED[method])), *results.texts_in(result)]
-            if found:
-                exchange.run.observe("\n".join(found), source=method)
+        elif exchange.run is not None and (text := results.text_read(method, result)):
+            exchange.run.observe(text, source=method)
         return reply
 
     def _conclude_call(self, run: Run, call: Call, request: Message, reply: Message) -> Message:
         params, result = request["params"], reply.get("result")
-        kind, task = dig(result, ("resultType",)), dig(result, ("task", "taskId"))
+        kind = dig(result, ("resultType",))
         if kind == "input_required" and wire.is_stateless(request):
             assert result is not None
-            self._park(_round_key(run, params, result.get("requestState")), call)
+            self._park(_round_key(run, request, result.get("requestState")), call)
             return {**reply, "result": {key: result[key] for key in _ROUND if key in result}}
-        if params.get("task") is not None and type(task) is str:
+        if params.get("task") is not None and type(task := dig(result, ("task", "taskId"))) is str:
             assert result is not None
             call.begun = True
             with self._lock:
@@ -191,7 +202,7 @@ class Gate:
         return reply
 
     def _settle(self, call: Call, reply: Message) -> None:
-        ending = results.ending_of(reply)
+        ending = results.ending_of(reply, call.ticket.tool)
         outcome = "error" if call.begun and ending.report == "not_executed" else ending.report
         try:
             call.run.settle(call.ticket, ending.output, report=outcome, error_types=ending.error_types)
@@ -228,7 +239,7 @@ def report(call: Call, outcome: Report, output: Any = None) -> None:
 
 def abandon(call: Call, reply: Message) -> None:
     """The caller will not see this reply. If it is a success, a retry must not do the write again."""
-    ending = results.ending_of(reply)
+    ending = results.ending_of(reply, call.ticket.tool)
     is_final = dig(reply, ("result", "resultType")) in (None, "complete") and not dig(
         reply, ("result", "task")
     )
@@ -236,8 +247,23 @@ def abandon(call: Call, reply: Message) -> None:
         report(call, "abandoned", ending.output)
 
 
-def _round_key(run: Run, params: Message, state: Any) -> str:
-    return content_hash((run.id, params["name"], params.get("arguments") or {}, state))
+def _as_call(request: Message) -> tuple[str, Message]:
+    """The tool and the arguments that the guard judges. A read's tool has the name of its method."""
+    method, params = request["method"], request.get("params") or {}
+    if method == "tools/call":
+        if params["name"] in wire.READS:
+            raise InputError(f"No tool may be called {params['name']}.")
+        return params["name"], params.get("arguments") or {}
+    key = "uri" if method == "resources/read" else "name"
+    if type(subject := dig(params, (key,))) is not str:
+        raise InputError(f"{method} takes a `{key}` as text.")
+    if key == "uri":
+        return method, {"uri": _NEEDLESS_ESCAPE.sub(lambda found: unquote(found[0]), subject)}
+    return method, {"name": subject, "arguments": params.get("arguments") or {}}
+
+
+def _round_key(run: Run, request: Message, state: Any) -> str:
+    return content_hash((run.id, *_as_call(request), state))
 
 
 def trim(kept: dict[K, V], limit: int) -> V | None:

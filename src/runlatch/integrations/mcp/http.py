@@ -92,7 +92,7 @@ class _Endpoint:
     def __init__(self, guard: Guard, settings: Settings, connect: Connect, access: Access) -> None:
         self._make_relay, self._access = partial(Relay, guard, settings, connect), access
         self._sessions: dict[str, Session] = {}
-        self._starting = asyncio.Lock()
+        self._starting, self._pulse = asyncio.Lock(), settings.pulse
 
     async def handle(self, request: Request) -> Response:
         try:
@@ -178,10 +178,12 @@ class _Endpoint:
 
     async def _sweep(self) -> None:
         while True:
-            await asyncio.sleep(10)
+            await asyncio.sleep(self._pulse)
             for each in list(self._sessions.values()):
                 if each.has_ended or (each.is_idle and time.monotonic() - each.used_at > SESSION_IDLE):
                     await self._close(each, 1)
+                else:
+                    await off_loop(each.relay.keep_open)
 
     @asynccontextmanager
     async def lifespan(self, _: Starlette) -> AsyncIterator[None]:

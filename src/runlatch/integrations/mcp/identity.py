@@ -1,13 +1,14 @@
 """Which run a request belongs to. MCP has no run id, so the first of several sources gives it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
 from runlatch.config.settings import Config
-from runlatch.core.errors import InputError
+from runlatch.core.errors import InputError, RunlatchError
 from runlatch.core.values import content_hash
 from runlatch.engine.protocol import Check, RunRef
 from runlatch.integrations.mcp import wire
@@ -19,6 +20,9 @@ RUN_HEADER = "runlatch-run"
 RUN_KEY = "runlatch/run"
 OPERATION_KEY = "runlatch/operation"
 VENDOR_KEYS = ("threadId", "openai/session")
+LEASE = 60  # seconds for which a sign of life keeps an open connection's run
+
+_RUN_KEYS = (RUN_KEY, *VENDOR_KEYS)
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -30,7 +34,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     run: str | None = None
     idle: float = 3600
     wait: float = 3
-    hooked: Config | None = None  # under which a hook on this machine may have admitted a call already
+    follow: Callable[[], Config] | None = None  # brings the guard up to date with its configuration
+    hooked: bool = False  # a hook on this machine may have admitted a call already
+
+    @property
+    def pulse(self) -> float:
+        """How often a transport shows that its connections are open."""
+        return min(self.idle, LEASE) / 6
 
 
 class Sender(Struct, frozen=True, kw_only=True):
@@ -58,12 +68,13 @@ class Runs:
         self._idle: tuple[Run, float] | None = None
 
     def of(self, message: wire.Message, sender: Sender) -> Run:
-        sources: tuple[tuple[str, Any], ...] = (
+        sources: list[tuple[str, Any]] = [
             ("credential", sender.claimed_run),
             ("--run", self._settings.run),
             ("Runlatch-Run", sender.header_run),
-            *((f"_meta.{key}", wire.meta(message, key)) for key in (RUN_KEY, *VENDOR_KEYS)),
-        )
+        ]
+        if meta := wire.meta_of(message):
+            sources += [(f"_meta.{key}", meta[key]) for key in _RUN_KEYS if key in meta]
         for source, value in sources:
             if value is not None and value != "":
                 if not wire.is_id(value):
@@ -79,14 +90,28 @@ class Runs:
 
     def _idle_run(self) -> Run:
         now, idle = time.time(), self._settings.idle  # the wall clock runs on while a laptop sleeps
-        if self._idle is None or not 0 <= now - self._idle[1] < min(idle / 10, 10):
+        if self._idle is not None and 0 <= now - self._idle[1] < min(idle / 10, 10):
+            return self._idle[0]
+        if self._idle is not None and not self._shared:  # the model at its other end has forgotten nothing
+            self._keep(run := self._idle[0], idle)
+        else:
             verdict = self._guard.engine.check(
                 Check(run=self.owner, kind="idle_run", content=int(idle * 1000))
             )
             if not verdict.passed:
                 raise InputError(verdict.reason)
-            self._idle = self._run(verdict.result, "idle window"), now
-        return self._idle[0]
+            run = self._run(verdict.result, "idle window")
+        self._idle = run, now
+        return run
+
+    def keep_open(self) -> None:
+        """Holds the window open, so that the client's other servers stay in this connection's run."""
+        if self._idle is not None and not self._shared:
+            with suppress(RunlatchError):
+                self._keep(self._idle[0], min(self._settings.idle, LEASE))
+
+    def _keep(self, run: Run, seconds: float) -> None:
+        self._guard.engine.check(Check(run=run.reference, kind="keep_run", content=int(seconds * 1000)))
 
     def _run(self, run_id: str, source: str) -> Run:
         return self._guard.run(

@@ -19,6 +19,7 @@ from runlatch.sdk.guard import Guard
 from runlatch.sdk.refusals import ApprovalRequired, Refused
 
 _POLL = 0.1
+_JUDGED = frozenset(("tools/call", "tools/list", *wire.READS))
 _LIST_CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 
 
@@ -81,11 +82,13 @@ class Relay:
             return True
         request, can_wait = exchange.message, False
         try:
+            if request["method"] in _JUDGED:
+                self._gate.follow()
             if request["method"] == "tools/call":
                 released = self._gate.definitions.release(request["params"]["name"])
                 if released and not wire.is_stateless(request):
                     self._client.deliver(_LIST_CHANGED, None)
-                can_wait = True
+            can_wait = True
             reply = self._gate.admit(exchange)
         except Exception as error:
             self._refuse(exchange, error, can_wait)
@@ -126,6 +129,11 @@ class Relay:
             for exchange in self._open.values():
                 exchange.deserted = exchange.sent
                 exchange.left = exchange.left or not (exchange.sent or exchange in spared)
+
+    def keep_open(self) -> None:
+        """The transport calls this at each `Settings.pulse`."""
+        if self._ended is None:
+            self._gate.runs.keep_open()
 
     def close(self, grace: float) -> None:
         """Servers drop their work when their input ends, so the open requests get `grace` seconds first."""

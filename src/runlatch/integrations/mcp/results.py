@@ -95,13 +95,20 @@ def _repeats(text: str, values: list[Any]) -> bool:
     return text in values or _parsed(text) in values or (len(text) < 40 and text in texts(values[:3]))
 
 
-def ending_of(reply: Message) -> Ending:
+def text_read(method: str, result: Any) -> str:
+    """What a model may be shown of a resource or a prompt."""
+    return "\n".join([*texts_in(dig(result, (wire.READS[method],))), *texts_in(result)])
+
+
+def ending_of(reply: Message, tool: str) -> Ending:
     if "error" in reply:
         code, output = dig(reply, ("error", "code")), reply["error"]
         is_late = code == wire.INVALID_PARAMS and _AFTER_THE_TOOL.search(str(dig(output, ("message",))))
         return Ending(
             "not_executed" if code in _BEFORE_THE_TOOL and not is_late else "error", output, (str(code),)
         )
+    if tool in wire.READS:
+        return Ending("success", _parsed(text_read(tool, reply["result"])))
     output = output_of(reply["result"])
     if not dig(reply, ("result", "isError")):
         return Ending("success", output)
@@ -110,7 +117,10 @@ def ending_of(reply: Message) -> Ending:
 
 
 def _tool_reply(request: Message, text: str, **more: Any) -> Message:
-    result = {"content": [{"type": "text", "text": text}], **more}
+    return _complete(request, {"content": [{"type": "text", "text": text}], **more})
+
+
+def _complete(request: Message, result: Message) -> Message:
     return wire.reply(
         request["id"], result | ({"resultType": "complete"} if wire.is_stateless(request) else {})
     )
@@ -118,8 +128,13 @@ def _tool_reply(request: Message, text: str, **more: Any) -> Message:
 
 def rebuilt(request: Message, output: Any) -> Message:
     """A reply from a held output alone, where the process that held the server's own has gone."""
+    text = output if type(output) is str else encode(output).decode()
+    if request["method"] == "resources/read":
+        return _complete(request, {"contents": [{"uri": request["params"]["uri"], "text": text}]})
+    if request["method"] == "prompts/get":
+        return _complete(request, {"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
     if type(output) is not dict:
-        return _tool_reply(request, output if type(output) is str else encode(output).decode())
+        return _tool_reply(request, text)
     structured = {key: value for key, value in output.items() if key != "_text"}
     text = output.get("_text") or encode(structured).decode()
     return _tool_reply(request, text, structuredContent=structured)

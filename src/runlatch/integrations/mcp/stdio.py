@@ -5,7 +5,7 @@ import select
 import signal
 import threading
 import time
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from runlatch.core.errors import RunlatchError
 from runlatch.integrations.mcp import wire
@@ -33,6 +33,7 @@ class _Stdio:
         self._failure: str | None = None
         self._stops: SimpleQueue[float] = SimpleQueue()  # each is the grace that the server gets
         self._relay = Relay(guard, settings, connect, self)
+        self._pulse = settings.pulse
 
     def deliver(self, message: Message, key: str | None) -> bool:
         try:
@@ -77,7 +78,7 @@ class _Stdio:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._stops.put(0))
         threading.Thread(target=self._read, daemon=True).start()
-        grace, self._is_closing = self._stops.get(), True
+        grace, self._is_closing = self._next_stop(), True
         if grace:  # a signal cuts it short
             closing = threading.Thread(target=self._close, args=(grace,), daemon=True)
             closing.start()
@@ -86,6 +87,13 @@ class _Stdio:
         self._relay.close(0)
         if self._failure is not None:
             raise RunlatchError(self._failure)
+
+    def _next_stop(self) -> float:
+        while True:
+            try:
+                return self._stops.get(timeout=self._pulse)
+            except Empty:
+                self._relay.keep_open()
 
     def _close(self, grace: float) -> None:
         try:

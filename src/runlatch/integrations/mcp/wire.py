@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from runlatch.core.values import decoder, dig
+from runlatch.core.values import decoder
 
 Message = dict[str, Any]
 
@@ -28,8 +28,12 @@ ID_IN_USE = "This id is in use by an earlier request."
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 
+# The requests beside `tools/call` whose result reaches the model, and where that has its text.
+READS = {"resources/read": "contents", "prompts/get": "messages"}
+
 _ENVELOPE = frozenset(("jsonrpc", "id", "method", "params", "result", "error"))
 _CALL = frozenset(("name", "arguments", "task", "_meta"))
+_READ = frozenset(("uri", "name", "arguments", "_meta"))
 _ID = rb'"id"\s*:\s*(-?\d{1,30}|"[^"\\]{0,200}")\s*'
 _FIRST_ID = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?' + _ID + rb",")
 _LAST_ID = re.compile(_ID + rb'(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z')
@@ -57,8 +61,13 @@ def is_request(message: Message) -> bool:
     return "method" in message and "id" in message
 
 
+def meta_of(message: Message) -> Message:
+    params = message.get("params")
+    return found if type(params) is dict and type(found := params.get("_meta")) is dict else {}
+
+
 def meta(message: Message, key: str) -> Any:
-    return dig(message, ("params", "_meta", key))
+    return meta_of(message).get(key)
 
 
 def is_stateless(message: Message) -> bool:
@@ -113,7 +122,7 @@ def _object(data: bytes) -> Message:
 
 def _misspelt(value: Message, keys: frozenset[str]) -> bool:
     """Some parsers, such as Go's, would read `Method` as `method`, which the gate has not judged."""
-    return any(key.casefold() in keys for key in value.keys() - keys)
+    return not keys.issuperset(value) and any(key.casefold() in keys for key in value.keys() - keys)
 
 
 def from_client(data: bytes) -> Message:
@@ -140,6 +149,8 @@ def from_client(data: bytes) -> Message:
         ):
             text = "tools/call takes a `name` as text, and `arguments` as an object."
             raise Malformed(INVALID_PARAMS, text, message["id"])
+    elif method in READS and type(params) is dict and _misspelt(params, _READ):
+        fault = f"The parameters of {method} are in lower case."
     if fault is not None:
         raise Malformed(INVALID_REQUEST, fault, message.get("id"))
     return message

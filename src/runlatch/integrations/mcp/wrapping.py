@@ -12,10 +12,13 @@ from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from runlatch.config.documents import read_document
+from runlatch.config.settings import Config
 from runlatch.core.errors import InputError, suggestion
 from runlatch.core.values import dig
 from runlatch.integrations.mcp import jsonc
 from runlatch.integrations.mcp.headers import HEADER_VARIABLE
+from runlatch.sdk.address import is_server
 
 Entry = dict[str, Any]
 
@@ -24,6 +27,7 @@ MAX_BYTES = 16 << 20
 _SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",), ("context_servers",))
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _SIGN_IN = ("auth", "token", "header", "env", "args")
+_ALWAYS_PASSED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
 
 
 class _Left(Exception):
@@ -38,8 +42,6 @@ def is_wrapped(entry: Entry) -> bool:
 
 def _wrapped(entry: Entry, program: str, options: list[str]) -> Entry:
     """`--was` keeps what the new entry cannot show of the old one."""
-    if is_wrapped(entry):
-        raise _Left("already guarded")
     command, arguments = entry.get("command"), entry.get("args", [])
     if command is None:
         return _bridged(entry, program, options)
@@ -196,13 +198,43 @@ def replace_file(file: Path, data: bytes) -> None:
         raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
 
 
-def wrap_file(file: Path, config: Path, agent: str | None, only: Collection[str] = ()) -> list[str]:
+def variables_of(config: Config) -> list[str]:
+    """Those that the configuration took from this environment, and that a client may not pass on."""
+    names = {name for file in config.files for name in read_document(file, os.environ).expanded}
+    if is_server(config.store) and config.token == os.environ.get("RUNLATCH_TOKEN", ""):
+        names.add("RUNLATCH_TOKEN")
+    return sorted(names.difference(_ALWAYS_PASSED))
+
+
+def _unmet(file: Path, entry: Entry, variables: Collection[str]) -> str:
+    """They are only named: a value must not enter the file, and the server would get it too."""
+    given = [each for key in ("env", "env_vars") if isinstance(each := entry.get(key), dict | list)]
+    if not (names := [name for name in variables if not any(name in each for each in given)]):
+        return ""
+    if file.suffix.lower() == ".toml":
+        advice = f"add env_vars = {json.dumps(names)}"
+    elif file.name == "claude_desktop_config.json":  # it expands nothing
+        advice = 'set each under "env"'
+    else:
+        scope = "" if file.name in (".mcp.json", ".claude.json") else "env:"
+        advice = 'add "env": ' + json.dumps({name: f"${{{scope}{name}}}" for name in names})
+    return f"NOT ready: the proxy needs {', '.join(names)} from the client. In this entry, {advice}"
+
+
+def wrap_file(
+    file: Path, config: Path, agent: str | None, only: Collection[str] = (), variables: Collection[str] = ()
+) -> list[str]:
     """Returns what to tell the user. Clients start servers from any folder, so the paths are absolute."""
     program = str(Path(shutil.which(sys.argv[0]) or sys.argv[0]).absolute())
     options = ["proxy", "--config", str(config.absolute()), *(["--agent", agent] if agent else [])]
 
     def change(name: str, entry: Entry) -> tuple[Entry, str]:
-        outcome = "guarded"
+        unmet = _unmet(file, entry, variables)
+        if is_wrapped(entry):
+            if options[2] not in entry["args"]:
+                raise _Left(f"already guarded, but not with {config}. To change that, unwrap it first")
+            raise _Left(unmet or "already guarded")
+        outcome = unmet or "guarded"
         if "command" not in entry and not entry.get("headers"):
             outcome += ". If it needs a browser sign-in, give it a --header or unwrap it"
         return _wrapped(entry, program, [*options, "--name", name]), outcome
