@@ -14,7 +14,7 @@ import msgspec
 from runlatch.config.settings import Config
 from runlatch.core.errors import Denied
 from runlatch.core.records import Actor
-from runlatch.core.values import content_hash, dig
+from runlatch.core.values import content_hash
 from runlatch.engine.protocol import RunRef
 from runlatch.integrations.hooks.client import FOLDER
 from runlatch.sdk.guard import Guard
@@ -25,8 +25,6 @@ from runlatch.store.private import prepare_folder
 
 FAILED = "failed"  # the installed command touches this whenever a hook fails
 SCHEDULED_FOR = 31 * 86_400  # seconds
-
-_CALL_ID_KEYS = ("claudecode/toolUseId", "callId")
 
 
 class OpenCall(msgspec.Struct, kw_only=True):
@@ -140,11 +138,10 @@ def _approve(guard: Guard, request: str) -> None:
 
 
 def take_over(
-    guard: Guard, config: Config, meta: Any, name: str, arguments: dict[str, Any]
+    guard: Guard, config: Config, meta: dict[str, Any], name: str, arguments: dict[str, Any]
 ) -> tuple[Run, Ticket] | None:
     """For a proxy: the very call that a hook has judged under this configuration, now its own to settle."""
-    call_id = next((found for key in _CALL_ID_KEYS if type(found := dig(meta, (key,))) is str), None)
-    if call_id is None:
+    if type(call_id := meta.get("claudecode/toolUseId") or meta.get("callId")) is not str:
         return None
     calls, digest = Calls(config), content_hash(arguments)
     for call in sorted(calls.all(call_id), key=lambda call: -call.since):

@@ -119,7 +119,7 @@ class Gate:
 
     def _refuse_look_alikes(self, name: str, arguments: Message) -> None:
         """A server that ignores case could take `Amount` where the gate has judged `amount`."""
-        if len(set(map(str.casefold, arguments))) < len(arguments):
+        if len(arguments) > 1 and len(set(map(str.casefold, arguments))) < len(arguments):
             counts = Counter(map(str.casefold, arguments))
             alike = {key for key in arguments if counts[key.casefold()] > 1}
             if not self.definitions.has_arguments(name, alike):

@@ -78,6 +78,8 @@ def output_of(result: Any) -> Any:
     parts, structured = list(texts_in(result.get("content"))), result.get("structuredContent")
     if structured is None:
         return _parsed(parts[0]) if len(parts) == 1 else "\n".join(parts)
+    if len(parts) == 1 and _parsed(parts[0]) == structured:  # as the official SDKs send it
+        return structured
     fields = structured if type(structured) is dict else {"result": structured}
     values = [structured, *fields.values()]
     items = next((value for value in values if type(value) is list and len(value) == len(parts)), None)

@@ -32,6 +32,7 @@ CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 READS = {"resources/read": "contents", "prompts/get": "messages"}
 
 _ENVELOPE = frozenset(("jsonrpc", "id", "method", "params", "result", "error"))
+_KINDS = frozenset(("method", "result", "error"))
 _CALL = frozenset(("name", "arguments", "task", "_meta"))
 _READ = frozenset(("uri", "name", "arguments", "_meta"))
 _ID = rb'"id"\s*:\s*(-?\d{1,30}|"[^"\\]{0,200}")\s*'
@@ -107,7 +108,7 @@ def _object(data: bytes) -> Message:
         raise Malformed(INVALID_REQUEST, text, _id_at_edge(data))
     try:
         message = _decode(data.removeprefix(b"\xef\xbb\xbf"))
-        if data.count(b"[") + data.count(b"{") > MAX_NESTING:
+        if len(data) > 2 * MAX_NESTING and data.count(b"[") + data.count(b"{") > MAX_NESTING:
             _check_nesting(message)
     except RecursionError:
         text = f"The message is nested more than {MAX_NESTING} deep."
@@ -168,10 +169,10 @@ def from_server(data: bytes) -> Message:
             message = _object(json.dumps(loose, ensure_ascii=False).encode(errors="replace"))
         except (ValueError, RecursionError):
             raise fault from None
-    if sum(key in message for key in ("method", "result", "error")) != 1:
+    if len(_KINDS.intersection(message)) != 1:
         # A client could take it for a result that the gate has not seen.
         message = {key: value for key, value in message.items() if value is not None}
-        if sum(key in message for key in ("method", "result", "error")) != 1:
+        if len(_KINDS.intersection(message)) != 1:
             text = "The message needs exactly one of method, result and error."
             raise Malformed(INVALID_REQUEST, text, message.get("id"))
     return message
