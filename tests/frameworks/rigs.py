@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 os.environ.update(
     LANGSMITH_TRACING="false",
     OPENAI_AGENTS_DISABLE_TRACING="1",
-    OTEL_SDK_DISABLED="true",
     PYDANTIC_AI_NO_BANNER="1",
     DO_NOT_TRACK="1",
 )

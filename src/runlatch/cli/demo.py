@@ -1,7 +1,11 @@
 """`runlatch demo`: shows the guard at work."""
 
+import os
 import shlex
+import shutil
+import sys
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -29,11 +33,16 @@ def demo(keep: Path | None, serve: bool, port: int) -> None:
     """Watch the guard stop four dangerous chains of harmless calls."""
     from runlatch.demo.story import play_demo
 
+    if serve:
+        import_module("runlatch.server.launch")  # a missing extra shows before the story, not after it
     with TemporaryDirectory(prefix="runlatch-demo-") as scratch:
         _draw(play_demo(keep or Path(scratch)))
         if serve:
             return _serve(keep or Path(scratch), port)
     say()
+    if shutil.which("runlatch") is None:
+        activate = Path(sys.executable).with_name("activate")
+        say(Styled("First:          ", "dim"), f"source {shlex.quote(os.path.relpath(activate))}")
     if keep is None:
         say(Styled("Look around:    ", "dim"), "runlatch demo --keep demo")
     else:

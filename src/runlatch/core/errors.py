@@ -42,6 +42,6 @@ def missing_extra(extra: str, needed_by: str) -> InputError:
 def suggestion(name: str, known: Iterable[str], *, listing: bool = True) -> str:
     """A sentence to append to a message about a misspelt name."""
     names = sorted(known)
-    if nearest := get_close_matches(name, names, n=1, cutoff=0.6):
+    if nearest := get_close_matches(name, names, n=1, cutoff=0.5 if len(name) < 6 else 0.6):
         return f" Did you mean '{nearest[0]}'?"
     return f" Known: {', '.join(names[:12])}." if names and listing else ""

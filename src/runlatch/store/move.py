@@ -38,7 +38,7 @@ def move_store(path: str, url: str) -> tuple[str, dict[str, int]]:
         address = migrated.address
     with (
         closing(SqliteStore(path)) as source,
-        closing(sqlite3.connect(path, LOCK_TIMEOUT)) as reader,
+        closing(sqlite3.connect(path, timeout=LOCK_TIMEOUT)) as reader,
         closing(address.connect()) as target,
         transaction(source, [], [(_TABLES, ())]) as still,
     ):

@@ -108,7 +108,9 @@ class SqliteStore:
 
     def _connect(self, timeout: float) -> sqlite3.Connection:
         address = MEMORY if self.path == MEMORY else f"{Path(self.path).absolute().as_uri()}?mode=rw"
-        return sqlite3.connect(address, timeout, isolation_level=None, check_same_thread=False, uri=True)
+        return sqlite3.connect(
+            address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True
+        )
 
     def _open_writer(self) -> sqlite3.Connection:
         connection = self._connect(0)
