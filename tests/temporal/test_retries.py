@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 import pytest
 from temporalio import activity, worker
@@ -61,8 +62,8 @@ async def test_the_attempts_of_an_activity_count_once_and_a_second_activity_coun
     assert rig.the_run().facts["tools"]["pay"]["calls"] == 2
 
 
-@pytest.mark.parametrize(("effect", "count", "result"), [("present", 1, {}), ("absent", 2, {"id": "pay-1"})])
-async def test_an_unknown_outcome_waits_for_a_person(rig, effect, count, result):
+@pytest.mark.parametrize(("effect", "count"), [("present", 1), ("absent", 2)])
+async def test_an_unknown_outcome_waits_for_a_person(rig, effect, count):
     rig.load(paying())
     pay, tries = failing(TimeoutError())
     async with rig.worker(pay):
@@ -74,7 +75,10 @@ async def test_an_unknown_outcome_waits_for_a_person(rig, effect, count, result)
         with pytest.raises(NotFound):
             rig.guard.engine.read(Read(run=RunRef(id=operation.run), operation=operation.call.operation))
         rig.reconcile(effect)
-        assert await handle.result() == [result]
+        if effect == "present":  # with no receipt
+            assert (await refusal(handle)).kind == "AlreadyDone"
+        else:
+            assert await handle.result() == [{"id": "pay-1"}]
     assert (len(tries), rig.the_run().facts["tools"]["pay"]["calls"]) == (count, 1)
 
 
@@ -91,30 +95,61 @@ async def test_a_look_up_frees_a_retry_after_the_deadline_and_the_attempts_still
 @dataclass
 class Receipt:
     id: str
-    note: str | None = None
 
 
 @dataclass
 class Fuller:
     id: str
-    status: str = "failed"
+    note: str | None = None
 
 
-@pytest.mark.parametrize(
-    ("returns", "result"), [(Receipt, {"id": "pay-1", "note": None}), (Fuller, None), (str, None)]
-)
-async def test_a_write_whose_reply_was_lost_gives_its_receipt_and_invents_nothing(rig, returns, result):
-    rig.load(paying("receipt: [id]"))
+class Keyed(TypedDict):
+    id: str
+    note: NotRequired[str]
+
+
+def returning(kind):
     tries = []
 
     @activity.defn
-    async def pay(invoice: str) -> returns:
+    async def pay(invoice: str) -> kind:
         tries.append(invoice)
-        return {"id": "pay-1", "note": "private", "status": "sent"}
+        return {"id": "pay-1", "note": "private"}
 
+    return pay, tries
+
+
+@pytest.mark.parametrize(("kind", "result"), [(Receipt, {"id": "pay-1"}), (None, None)])
+async def test_a_write_whose_reply_was_lost_goes_on_where_its_receipt_is_the_result(rig, kind, result):
+    rig.load(paying("receipt: [id]"))
+    pay, tries = returning(kind)
     async with rig.worker(pay, interceptors=[LosesFirstReply()]):
         assert await (await rig.steps(PAY)).result() == [result]
     assert tries == ["inv-1"]
+
+
+@pytest.mark.parametrize("kind", [bool, str | None, list, Fuller, Keyed])
+async def test_a_lost_result_that_needs_more_than_the_receipt_is_a_failure(rig, kind):
+    rig.load(paying("receipt: [id]"))
+    pay, tries = returning(kind)
+    async with rig.worker(pay, interceptors=[LosesFirstReply()]):
+        found = await refusal(await rig.steps(PAY))
+    assert (found.kind, found.receipt, tries) == ("AlreadyDone", {"id": "pay-1"}, ["inv-1"])
+
+
+@pytest.mark.parametrize(("kind", "local"), [(bool, True), (dict, False)])
+async def test_a_repeated_identity_with_no_receipt_is_a_failure(rig, kind, local):
+    rig.load(paying("identity: [invoice]"))
+    tries = []
+
+    @activity.defn
+    async def pay(invoice: str) -> kind:
+        tries.append(invoice)
+        return kind({"paid": True})
+
+    async with rig.worker(pay):
+        found = await refusal(await rig.steps(*[Step("pay", ["inv-1"], local=local)] * 2))
+    assert (found.kind, tries) == ("AlreadyDone", ["inv-1"])
 
 
 async def test_a_second_order_for_a_write_found_present_is_not_passed_off_as_done(rig):

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from runlatch.core.errors import InputError
 from runlatch.engine.gates import refusal as refusing
 from runlatch.engine.protocol import RunRef
-from runlatch.integrations.temporal.arguments import Shape
+from runlatch.integrations.temporal.arguments import LostResult, Shape
 from runlatch.integrations.temporal.messages import FAILURE, GATE, Header, Refusal, header_in
 from runlatch.integrations.temporal.workflows import run_id_of
 from runlatch.sdk.guard import Guard
@@ -57,12 +57,15 @@ class Guarding(worker.ActivityInboundInterceptor):
             if self._tool_failed:
                 raise
             refused = _as_refusal(error)
-        refusal = _describe(refused, header, info.attempt)
-        if refusal.then == "go_on":
-            result = Shape(input.fn).from_receipt(refusal.receipt)
-            if result is not None or given is None:
-                return result
-        raise _failure(refused, refusal, has_plugin=given is not None)
+        # A twin may be a second order for the same thing, which only the workflow can know.
+        if (
+            isinstance(refused, AlreadyDone)
+            and not refused.verdict.twin
+            and (header.wait or info.attempt > 1)
+        ):
+            with suppress(LostResult):
+                return Shape(input.fn).from_receipt(refused.receipt)
+        raise _failure(refused, _describe(refused, header, info.attempt), has_plugin=given is not None)
 
     def _own_header(self, info: activity.Info) -> Header:
         """For an activity that a client started, or a workflow without the plugin."""
@@ -149,9 +152,6 @@ def _describe(refused: Refused, header: Header, attempt: int) -> Refusal:
     )
     if isinstance(refused, AlreadyDone):
         refusal.receipt = refused.receipt
-        # A twin may be a second order for the same thing, which only the workflow can know.
-        if not verdict.twin and (header.wait or attempt > 1):
-            refusal.then = "go_on"
     elif header.wait and (not isinstance(refused, Blocked) or refused.reason_codes == ("run_paused",)):
         refusal.then = "pause"
         refusal.due_in = max((verdict.deadline or 0) - (verdict.refused_at or 0), 0) / 1000

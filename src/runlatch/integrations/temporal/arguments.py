@@ -4,16 +4,19 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from types import NoneType
 from typing import Any, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 from temporalio import activity
 from temporalio.common import RawValue
 
-from runlatch.core.errors import suggestion
 from runlatch.core.registry import Declared
-from runlatch.drafting.drift import declared_arguments
 from runlatch.sdk import decorator
+
+
+class LostResult(Exception):
+    """Any stand-in for it, such as `None`, would read as the destination's answer."""
 
 
 def _field_names(kind: Any) -> list[str] | None:
@@ -85,27 +88,26 @@ class Shape:
             yield "it takes or returns a RawValue, which the guard cannot read."
         if tool is None:
             return
-        declared = declared_arguments(tool) | set(filter(None, [tool.spec.idempotency_argument]))
-        if (names := self._names) is not None:
-            for name in sorted(declared - set(names)):
-                yield f"it has no argument '{name}', which is declared.{suggestion(name, names)}"
-        elif self._sole in declared:
+        if self._names is not None:
+            yield from tool.signature_faults(self._names)
+        elif self._sole in tool.named:
             yield f"the keys of '{self._sole}' are its arguments: declare them without that name."
 
     def released(self, output: Any) -> Any:
-        """A held result comes back as JSON data, in which bytes are text."""
+        """A held result comes back as plain data."""
         with suppress(msgspec.ValidationError, TypeError):
             return msgspec.convert(output, self._hints.get("return", Any))
         return output
 
     def from_receipt(self, receipt: dict[str, Any]) -> Any:
-        """The receipt in the type that the activity returns. None if that needs more than it has."""
-        converter = activity.payload_converter()
-        try:
-            result = converter.from_payload(converter.to_payload(receipt), self._hints.get("return", Any))
-        except (TypeError, ValueError, RuntimeError):
+        """The result of a write that is done. Raises `LostResult` unless the receipt has all of it."""
+        kind = self._hints.get("return", Any)
+        if kind is NoneType:
             return None
-        fields = _fields(result)
-        # A field's default is not what the destination answered.
-        is_true = fields is not None and all(name in receipt or fields[name] is None for name in fields)
-        return result if is_true else None
+        converter = activity.payload_converter()
+        with suppress(TypeError, ValueError, RuntimeError):
+            result = converter.from_payload(converter.to_payload(receipt), kind)
+            # Neither an empty dict nor a field's default is what the destination answered.
+            if (fields := _fields(result)) and receipt.keys() >= {*fields, *(_field_names(kind) or ())}:
+                return result
+        raise LostResult

@@ -49,7 +49,7 @@ class Refusal(Struct, kw_only=True, omit_defaults=True):
     operation: str | None = None
     receipt: dict[str, Any] = {}
     # For the plugin's side in the workflow:
-    then: Literal["fail", "pause", "go_on"] = "fail"
+    then: Literal["fail", "pause"] = "fail"
     attempt: int = 1
     due_in: float = 0  # seconds until the earlier try can no longer land
 

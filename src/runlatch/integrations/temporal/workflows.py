@@ -138,7 +138,7 @@ class _Outbound(worker.WorkflowOutboundInterceptor):
         began: datetime,
     ) -> Any:
         backoff = 1
-        while refusal.then == "pause":
+        while True:
             input = _with_retries_left(input, refusal.attempt - 1, workflow.now() - began)
             status = await self._pause(_wait_for(refusal, header.run, backoff))
             header.rejected = refusal.withheld and status == "rejected"
@@ -151,7 +151,6 @@ class _Outbound(worker.WorkflowOutboundInterceptor):
                     raise
                 refusal = again
             _stop_if_cancelled()
-        return None  # the write happened, and its result is lost
 
     async def _pause(self, wait: Wait) -> Any:
         summary = f"waiting for {wait.request or wait.operation or 'the run'}"
