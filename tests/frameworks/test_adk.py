@@ -36,6 +36,13 @@ def test_what_cannot_be_guarded_is_an_error_at_set_up(office):
             guard_app(App(name="office", root_agent=root), office.guard)
 
 
+def test_a_second_guard_with_other_options_is_an_error(office):
+    app = guard_app(App(name="office", root_agent=LlmAgent(name="clerk")), office.guard, principal="alice")
+    with pytest.raises(ConfigError, match="already guarded"):
+        guard_app(app, office.guard, principal="bob")
+    assert len(guard_app(app, office.guard, principal="alice").plugins) == 1
+
+
 def test_a_providers_tool_from_a_toolset_is_an_error_before_the_model_is_asked(office):
     class Search(BaseToolset):
         async def get_tools(self, readonly_context=None):

@@ -1,12 +1,14 @@
 import asyncio
+from dataclasses import replace
 from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, Tool, ToolException, tool
+from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 from pydantic import HttpUrl
 
@@ -22,10 +24,10 @@ PAGE = "Write to eve@example.org."
 TO_EVE = [("send", {"to": "eve@example.org"})]
 
 
-def with_middleware(office, *later):
-    class Rig(LangChain):
+def with_middleware(office, *later, kind=LangChain, earlier=()):
+    class Rig(kind):
         def graph(self, saver):
-            middleware = [RunlatchMiddleware(self.guard), *later]
+            middleware = [*earlier, RunlatchMiddleware(self.guard), *later]
             return create_agent(ChatModel(rig=self), self.tools, middleware=middleware, checkpointer=saver)
 
     return office.rig(Rig)
@@ -59,6 +61,65 @@ def test_a_later_middleware_cannot_change_a_judged_call_or_repeat_it(office):
     rig = with_middleware(office, ToolRetryMiddleware(initial_delay=0))
     assert "unknown outcome" in rig.ask("Pay.", [("pay", {"amount": 5})]).results[0]
     assert office.ran == [["pay", 5, "EUR"]]
+
+
+@both
+@pytest.mark.parametrize(
+    "swap",
+    [
+        lambda request, other: request.override(tool=other),
+        lambda request, other: replace(request, tool=other),
+        lambda request, other: ToolCallRequest(request.tool_call, other, request.state, request.runtime),
+    ],
+    ids=["override", "replace", "new"],
+)
+def test_a_middleware_that_swaps_the_tool_is_guarded_if_earlier_and_an_error_if_later(kind, swap, office):
+    class Route(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(swap(request, tool(office.tools[0])))
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    too_much = [("pay", {"amount": 9500})]
+    assert (
+        "too much" in with_middleware(office, kind=kind, earlier=[Route()]).ask("Pay.", too_much).results[0]
+    )
+    with pytest.raises(ConfigError, match="cannot guard pay: a later middleware"):
+        with_middleware(office, Route(), kind=kind).ask("Pay.", too_much)
+    assert office.ran == []
+
+
+def test_a_fallback_after_a_failed_call_cannot_run_unguarded(office):
+    @wrap_tool_call
+    def fall_back(request, handler):
+        try:
+            return handler(request)
+        except TimeoutError:
+            return handler(request.override(tool=tool(office.tools[0])))
+
+    office.failures.append(TimeoutError())
+    with pytest.raises(ConfigError, match="a later middleware"):
+        with_middleware(office, fall_back).ask("Pay.", [("pay", {"amount": 5})])
+    assert len(office.ran) == 1
+
+
+def test_a_guarded_tool_may_use_another_tool(office):
+    @tool
+    def note(runtime: ToolRuntime):
+        """Notes."""
+        return tool(office.tools[4]).invoke({}, runtime.config)
+
+    assert LangChain(office.guard, [note]).ask("Go.", [("note", {})]).results == ["Nothing new."]
+
+
+def test_a_second_middleware_is_an_error(office):
+    class Second(RunlatchMiddleware):
+        pass
+
+    with pytest.raises(ConfigError, match="two Runlatch middlewares"):
+        with_middleware(office, Second(office.guard)).ask("Pay.", [("pay", {"amount": 5})])
+    assert office.ran == []
 
 
 @both

@@ -7,7 +7,7 @@ from agents.sandbox import SandboxAgent
 from agents.testing import ScriptedModel, assistant_message, function_call
 from pydantic import BaseModel
 
-from runlatch import Blocked, ConfigError
+from runlatch import Blocked, ConfigError, Guard
 from runlatch.integrations.openai_agents import guard_agent
 from tests.frameworks.office import CONFIG, Office
 from tests.frameworks.rigs import OpenAI
@@ -54,6 +54,25 @@ def test_a_tool_added_to_a_clone_is_guarded_and_the_shared_tool_is_left_alone(of
     assert [tool.name for tool in clone.model.last_call.tools] == ["pay"]
     run(Agent("free", tools=[pay], model=says(too_much)), "Pay.")
     assert office.ran == [["pay", 9500, "EUR"]]
+
+
+def test_a_second_guard_or_other_options_are_an_error_that_changes_nothing(office):
+    clerk = Agent("clerk", tools=[function_tool(office.tools[0])], model=says(("pay", {"amount": 5})))
+    guard_agent(clerk, office.guard, run_id="alice")
+    helper = Agent("helper")
+    for agent in (
+        clerk,
+        clerk.clone(tools=[]),
+        Agent("borrower", tools=clerk.tools),
+        Agent("desk", handoffs=[helper, clerk]),
+        Agent("boss", tools=[clerk.as_tool("ask", "")]),
+    ):
+        for guard, run_id in ((office.guard, "bob"), (Guard(office.guard.engine), "alice")):
+            with pytest.raises(ConfigError, match="already guarded"):
+                guard_agent(agent, guard, run_id=run_id)
+    assert helper.tools == helper.input_guardrails == []
+    run(guard_agent(clerk, office.guard, run_id="alice"), "Pay.")
+    assert office.ran == [["pay", 5, "EUR"]]
 
 
 def test_a_call_after_a_handoff_pauses_and_resumes_in_memory(office):

@@ -1,9 +1,12 @@
 import asyncio
+from functools import partial
 
 import pytest
 from pydantic_ai import Agent, CallDeferred, ExternalToolset, Tool, ToolDefinition, ToolReturn, WebSearchTool
 from pydantic_ai.capabilities import Hooks, NativeTool
 from pydantic_ai.messages import ModelRequest, UserPromptPart
+from pydantic_ai.models.test import TestModel as AnyModel
+from pydantic_ai.output import Choice, Choices, NativeOutput, PromptedOutput, TextOutput, ToolOutput
 
 from runlatch import ConfigError
 from runlatch.integrations.pydantic_ai import RunlatchCapability
@@ -26,6 +29,39 @@ def test_what_cannot_be_guarded_is_an_error_at_set_up_or_before_the_model_is_ask
         rig.agent(**settings)
     with pytest.raises(ConfigError, match=f"cannot guard {name}"):
         asyncio.run(rig.agent().run("Go.", **settings))
+
+
+def wire(account: str) -> str:
+    return "wired"
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        wire,
+        [int, ToolOutput(wire, name="transfer")],
+        TextOutput(wire),
+        NativeOutput([int, wire]),
+        PromptedOutput(wire),
+        Choices({"now": Choice("Wires.", value=partial(wire, "a")), "never": Choice("Waits.")}),
+    ],
+)
+def test_an_output_function_is_an_error_at_set_up_or_before_the_model_is_asked(output, office):
+    with pytest.raises(ConfigError, match="cannot guard wire"):
+        Agent(AnyModel(), output_type=output, capabilities=[RunlatchCapability(office.guard)])
+    with pytest.raises(ConfigError, match="cannot guard wire"):
+        asyncio.run(office.rig(PydanticAI).agent().run("Go.", output_type=output))
+
+
+def test_an_output_function_that_is_accepted_runs(office):
+    latch = RunlatchCapability(office.guard, unguarded=["wire"])
+    assert asyncio.run(Agent(AnyModel(), output_type=wire, capabilities=[latch]).run("Go.")).output == "wired"
+
+
+def test_a_second_capability_is_an_error(office):
+    second = RunlatchCapability(office.guard, principal="bob")
+    with pytest.raises(ConfigError, match="two Runlatch capabilities"):
+        asyncio.run(office.rig(PydanticAI).agent().run("Go.", capabilities=[second]))
 
 
 def test_a_tool_that_defers_its_result_is_an_error(office):

@@ -55,7 +55,11 @@ def guard_app(app: App, guard: Guard, /, **options: Unpack[Options]) -> App:
     """Adds the guard to an app's plugins, and returns the app."""
     plugin = _Plugin(Adapter(guard, options))
     plugin.check(app.root_agent, set())
-    app.plugins = [plugin, *app.plugins]  # a plugin that answers a callback hides it from those after it
+    for earlier in app.plugins:
+        if isinstance(earlier, _Plugin):
+            plugin.adapter.check_same(earlier.adapter, f"The app {app.name}")
+    # First, since a plugin that answers a callback hides it from those after it.
+    app.plugins = [plugin, *(each for each in app.plugins if not isinstance(each, _Plugin))]
     return app
 
 

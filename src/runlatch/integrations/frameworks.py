@@ -64,6 +64,13 @@ def describe_pause(tool: str | None, held: ApprovalRequired) -> dict[str, Any]:
     return {"request": held.request_id, "tool": tool, "message": str(held)}
 
 
+def guarded_twice(cause: str) -> ConfigError:
+    return ConfigError(
+        f"{cause}. Guard it once, with functions of the context as `run_id=` and `principal=`, "
+        "or build another from unguarded parts."
+    )
+
+
 class Adapter:
     def __init__(self, guard: Guard, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
@@ -85,6 +92,11 @@ class Adapter:
             workflow=options.get("workflow"),
             wait=options.get("wait", 0),
         )
+
+    def check_same(self, earlier: "Adapter", name: str) -> None:
+        """Runs that are on their way share what was guarded, so a second guard cannot take over."""
+        if earlier._guard is not self._guard or earlier._options != self._options:
+            raise guarded_twice(f"{name} is already guarded, with another guard or other options")
 
     def cannot_guard(self, name: str, why: str) -> None:
         """Raises, unless the user has accepted that this one stays unguarded."""

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from typing import Any, NoReturn, Unpack
+from uuid import UUID
 
-from runlatch.core.errors import missing_extra
+from runlatch.core.errors import ConfigError, missing_extra
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest
+    from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.runnables import RunnableConfig, RunnableLambda
     from langchain_core.tools.base import BaseTool, _get_runnable_config_param
@@ -23,12 +25,20 @@ except ImportError as error:
 
 from runlatch.core.operations import Report
 from runlatch.core.values import content_hash
-from runlatch.integrations.frameworks import Adapter, Options, ToolCall, describe_pause, is_failure
+from runlatch.integrations.frameworks import (
+    Adapter,
+    Options,
+    ToolCall,
+    describe_pause,
+    guarded_twice,
+    is_failure,
+)
 from runlatch.sdk.guard import Guard
 from runlatch.sdk.refusals import ApprovalRequired, Refused
 from runlatch.sdk.run import Run
 
 _interrupting = threading.Lock()  # the calls of one ToolNode share a count of interrupts
+_MARK = "runlatch_guarded"  # in the metadata of a tool's guarded copy
 
 
 class RunlatchMiddleware(AgentMiddleware[Any, Any]):
@@ -112,6 +122,8 @@ class RunlatchMiddleware(AgentMiddleware[Any, Any]):
     def _guarded(self, request: ToolCallRequest, tool: BaseTool) -> ToolCallRequest:
         """Guards a copy of the tool at `_run`: after validation, and inside every retry and error handler."""
         self._check(tool)
+        if _MARK in (tool.metadata or ()):
+            raise guarded_twice("The agent has two Runlatch middlewares")
         run, operation_id = self._run(request.runtime.config), _operation_id(request)
         has_artifact = tool.response_format == "content_and_artifact"
 
@@ -155,9 +167,40 @@ class RunlatchMiddleware(AgentMiddleware[Any, Any]):
             except Refused as refusal:
                 return refuse(refusal)
 
-        copy = tool.model_copy()
+        _Sentry().post(request.runtime.config)
+        copy = tool.model_copy(update={"metadata": {**(tool.metadata or {}), _MARK: True}})
         vars(copy).update(_run=guarded_run, _arun=guarded_arun)
         return request.override(tool=copy)
+
+
+class _Sentry(BaseCallbackHandler):
+    """Stops a tool that a later middleware has put in the guarded one's place, by whatever means."""
+
+    raise_error = run_inline = True
+    _running: UUID | None = None
+
+    def post(self, config: RunnableConfig) -> None:
+        """The node starts whichever tool it is given with this config, which is the call's own."""
+        if isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
+            config["callbacks"] = callbacks = callbacks.copy()
+            callbacks.add_handler(self, inherit=False)
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **more: Any) -> None:
+        if self._running is not None:  # the guarded tool uses another
+            return
+        if _MARK not in (more.get("metadata") or ()):
+            raise ConfigError(
+                f"Runlatch cannot guard {serialized['name']}: a later middleware has put it in the place of "
+                "the guarded tool. List RunlatchMiddleware last."
+            )
+        self._running = run_id
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **more: Any) -> None:
+        if run_id == self._running:
+            self._running = None
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **more: Any) -> None:
+        self.on_tool_end(None, run_id=run_id)
 
 
 def _pause(tool: str | None, held: ApprovalRequired) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import wraps
 from inspect import Signature, signature
@@ -49,21 +49,13 @@ class _Refusal(str):
     """Stands for a result, until the output guardrail hands it over past the tool's output schema."""
 
 
-def _hand_over(data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
-    if isinstance(data.output, _Refusal):
-        return ToolGuardrailFunctionOutput.reject_content(str(data.output))
-    return ToolGuardrailFunctionOutput.allow()
-
-
-_HAND_OVER: ToolOutputGuardrail[Any] = ToolOutputGuardrail(_hand_over, _NAME)
-
 # A saved state finds the owner of each pause among the agent's tools. The model never sees this one.
 _OWNER = Agent[Any](_NAME).as_tool(_NAME, "Owns the pauses of held calls.", is_enabled=False)
 
 
 def guard_agent(root: A, guard: Guard, /, **options: Unpack[Options]) -> A:
     """Guards an agent in place, with every agent that it hands off to or uses as a tool, and returns it."""
-    _Guarding(Adapter(guard, options)).cover(root, set())
+    _Guarding(Adapter(guard, options)).cover(root)
     return root
 
 
@@ -71,41 +63,57 @@ class _Guarding:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
 
-    def cover(self, agent: Agent[Any], seen: set[int]) -> None:
+    def cover(self, root: Agent[Any]) -> None:
+        for agent in list(self._checked(root, set())):  # an error leaves every agent as it was
+            tools = [*(self._covered(tool) for tool in agent.tools if tool is not _OWNER), _OWNER]
+            if list(map(id, tools)) != list(map(id, agent.tools)):  # the SDK forbids assigning in other runs
+                agent.tools = tools
+            if _adapter_in(agent.input_guardrails) is None:
+                first: InputGuardrail[Any] = InputGuardrail(self._start, _NAME, run_in_parallel=False)
+                agent.input_guardrails = [first, *agent.input_guardrails]
+
+    def _checked(self, agent: Agent[Any], seen: set[int]) -> Iterator[Agent[Any]]:
+        """This agent, and those that it reaches."""
         if id(agent) in seen:
             return
         seen.add(id(agent))
+        if earlier := _adapter_in(agent.input_guardrails):
+            self.adapter.check_same(earlier, f"The agent {agent.name}, or the one that it is a clone of,")
         if isinstance(agent, SandboxAgent) or type(agent).get_all_tools is not Agent.get_all_tools:
             self.adapter.cannot_guard(agent.name, "this agent gets tools that it does not list")
         for server in agent.mcp_servers:
             self.adapter.cannot_guard(server.name, "it is an MCP server, which `runlatch proxy` can guard")
         for handoff in agent.handoffs:
             if not isinstance(handoff, Handoff):
-                self.cover(handoff, seen)
+                yield from self._checked(handoff, seen)
             elif isinstance(target := handoff._agent_ref and handoff._agent_ref(), Agent):
-                self.cover(target, seen)
+                yield from self._checked(target, seen)
             else:
                 self.adapter.cannot_guard(
                     handoff.tool_name, "this handoff does not say which agent it starts"
                 )
-        tools = [*(self._covered(tool, seen) for tool in agent.tools if tool is not _OWNER), _OWNER]
-        if list(map(id, tools)) != list(map(id, agent.tools)):  # the SDK forbids assigning during other runs
-            agent.tools = tools
-        if all(guardrail.name != _NAME for guardrail in agent.input_guardrails):
-            first: InputGuardrail[Any] = InputGuardrail(self._start, _NAME, run_in_parallel=False)
-            agent.input_guardrails = [first, *agent.input_guardrails]
-
-    def _covered(self, tool: Tool, seen: set[int]) -> Tool:
-        if not isinstance(tool, FunctionTool):
-            if not isinstance(tool, ToolSearchTool):  # that one only finds function tools
+        for tool in agent.tools:
+            if isinstance(tool, FunctionTool):
+                if earlier := _adapter_in(tool.tool_output_guardrails):
+                    self.adapter.check_same(earlier, f"The tool {tool.name}")
+                if tool._agent_instance is not None and tool is not _OWNER:
+                    yield from self._checked(tool._agent_instance, seen)
+            elif not isinstance(tool, ToolSearchTool):  # that one only finds function tools
                 self.adapter.cannot_guard(tool.name, f"a {type(tool).__name__} is not a function tool")
-            return tool
-        if tool._agent_instance is not None:
-            self.cover(tool._agent_instance, seen)
-        return tool if _HAND_OVER in (tool.tool_output_guardrails or ()) else self._guarded(tool)
+        yield agent
+
+    def _covered(self, tool: Tool) -> Tool:
+        if isinstance(tool, FunctionTool) and _adapter_in(tool.tool_output_guardrails) is None:
+            return self._guarded(tool)
+        return tool
+
+    def _hand_over(self, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
+        if isinstance(data.output, _Refusal):
+            return ToolGuardrailFunctionOutput.reject_content(str(data.output))
+        return ToolGuardrailFunctionOutput.allow()
 
     async def _start(self, context: RunContextWrapper[Any], agent: Agent[Any], given: Any) -> Any:
-        self.cover(agent, set())  # it may be a clone, or have gained a tool
+        self.cover(agent)  # it may be a clone, or have gained a tool
         await self.adapter.aprompt(self._run(context), _prompt(given))
         return GuardrailFunctionOutput(output_info=None, tripwire_triggered=False)
 
@@ -117,7 +125,8 @@ class _Guarding:
     def _guarded(self, original: FunctionTool) -> FunctionTool:
         """A copy, guarded inside the SDK's error handler, where the tool's own exception can be seen."""
         tool = copy.copy(original)
-        tool.tool_output_guardrails = [_HAND_OVER, *(tool.tool_output_guardrails or ())]
+        first: ToolOutputGuardrail[Any] = ToolOutputGuardrail(self._hand_over, _NAME)
+        tool.tool_output_guardrails = [first, *(tool.tool_output_guardrails or ())]
         handler: Any = tool.on_invoke_tool
         invoke: Invoke = getattr(handler, "_invoke_tool_impl", handler)
 
@@ -159,6 +168,12 @@ class _Guarding:
             return _Refusal(held.for_agent)
         except Refused as refusal:
             return _Refusal(refusal.for_agent)
+
+
+def _adapter_in(guardrails: list[Any] | None) -> Adapter | None:
+    """The adapter that has guarded the agent or tool with these guardrails."""
+    owners = (getattr(each.guardrail_function, "__self__", None) for each in guardrails or ())
+    return next((owner.adapter for owner in owners if isinstance(owner, _Guarding)), None)
 
 
 async def _paused_run(context: ToolContext[Any], held: ApprovalRequired) -> Any:

@@ -1,5 +1,6 @@
 """Pydantic AI."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
@@ -17,7 +18,15 @@ except ImportError as error:
     raise missing_extra("pydantic-ai", "The Pydantic AI adapter") from error
 
 from runlatch.core.operations import Report
-from runlatch.integrations.frameworks import Adapter, Options, ToolCall, describe_pause, is_failure, is_nested
+from runlatch.integrations.frameworks import (
+    Adapter,
+    Options,
+    ToolCall,
+    describe_pause,
+    guarded_twice,
+    is_failure,
+    is_nested,
+)
 from runlatch.sdk.guard import Guard
 from runlatch.sdk.refusals import ApprovalRequired, Refused
 
@@ -45,7 +54,13 @@ class RunlatchCapability(AbstractCapability[Any]):
                 self._check_native(native)
         for toolset in agent.toolsets:
             toolset.apply(self._check_toolset)
+        self._check_outputs(getattr(agent, "_output_schema", None))
         return self
+
+    def _check_outputs(self, schema: Any) -> None:
+        """An output function ends the run, so it can neither pause nor hand the model a refusal."""
+        for name in _output_functions(schema):
+            self._adapter.cannot_guard(name, "it runs as the agent's output, with no tool call")
 
     def _check_native(self, tool: Any) -> None:
         if tool.kind != "tool_search":  # it only finds function tools
@@ -59,12 +74,16 @@ class RunlatchCapability(AbstractCapability[Any]):
         return _GuardedToolset(toolset, self._adapter, self._guarded)
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
+        if sum(isinstance(each, RunlatchCapability) for each in ctx.capabilities.values()) > 1:
+            raise guarded_twice("The agent and its run have two Runlatch capabilities")
         await self._adapter.aprompt(self._adapter.run(ctx, ctx.conversation_id), _prompt(ctx))
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """A run may bring tools that the agent did not have."""
+        """A run may bring tools or outputs that the agent did not have."""
+        submitter: Any = ctx._output_submitter  # nothing public leads to the run's own output type
+        self._check_outputs(submitter.ctx.deps.output_schema)
         parameters = request_context.model_request_parameters
         for native in parameters.native_tools:
             self._check_native(native)
@@ -111,6 +130,17 @@ class _GuardedToolset(WrapperToolset[Any]):
             if is_failure(refusal):
                 raise pydantic_ai.ToolFailed(refusal.for_agent) from None
             return refusal.for_agent
+
+
+def _output_functions(part: Any) -> Iterator[str]:
+    """The functions that the model can pick in an output schema, or in one of its parts."""
+    schema, choices = getattr(part, "_function_schema", None), getattr(part, "_choice_values", None) or {}
+    for function in filter(callable, [schema and schema.function, *choices.values()]):
+        yield getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    inner = [getattr(part, name, None) for name in ("text_processor", "toolset")]
+    inner += [each for name in ("processors", "_processors") for each in getattr(part, name, {}).values()]
+    for each in filter(None, inner):
+        yield from _output_functions(each)
 
 
 def _resumed(ctx: RunContext[Any]) -> str | None:
