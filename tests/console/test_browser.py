@@ -24,6 +24,12 @@ def press(page, target):
     page.keyboard.press("Enter")
 
 
+def sign_in(page, server):
+    page.goto(server.link("alice"))
+    press(page, page.get_by_role("button", name="Sign in"))
+    expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
+
+
 def test_by_keyboard_a_reviewer_approves_kills_and_downloads_a_bundle(server, page, tmp_path):
     page.goto(server.url)
     tab_to(page, page.get_by_label("Your token"))
@@ -65,7 +71,7 @@ def test_by_keyboard_a_reviewer_approves_kills_and_downloads_a_bundle(server, pa
 
 def test_a_live_update_moves_no_request_and_keeps_what_was_typed(server, guard, page):
     first, second = held_payment(guard, "live-1"), held_payment(guard, "live-2")
-    page.goto(server.link("alice"))
+    sign_in(page, server)
     place = page.locator(f"#{second}").bounding_box()
     answer(guard, first, "bob")
     third = held_payment(guard, "live-3")
@@ -89,7 +95,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(server, guard, page):
         run.call("read_mail", {}, lambda: "Hello")
         lose_a_reply(run)
     page.set_viewport_size({"width": 360, "height": 740})
-    page.goto(server.link("alice"))
+    sign_in(page, server)
 
     def check():
         assert MARKUP in page.locator("main").inner_text(), page.url

@@ -2,6 +2,7 @@
 
 import html
 import re
+import shlex
 import subprocess
 from contextlib import closing
 
@@ -13,8 +14,8 @@ from runlatch.engine.operator.incidents import ListIncidents
 from runlatch.engine.operator.operations import ListUnsettled
 from runlatch.engine.operator.reviews import ShowRequest
 from tests.console.scenes import held, held_payment, lose_a_reply, pay
-from tests.server.serving import serving
-from tests.support import BIN
+from tests.server.serving import follow, serving
+from tests.support import BIN, runlatch
 
 
 def words(response):
@@ -121,12 +122,24 @@ def test_a_bad_address_gets_a_page_that_says_so(alice, address):
     assert reply.status_code in (400, 404) and 'role="alert"' in reply.text
 
 
+def test_the_first_admin_is_given_the_command_that_lets_them_answer(server, guard, tmp_path):
+    request = held_payment(guard, "newcomer")
+    with server.client() as admin:
+        follow(admin, re.search(r"http\S+code=\S+", server.output)[0])
+        shown = admin.get(f"/requests/{request}").text
+        assert 'value="approve"' not in shown
+        program, *command = shlex.split(html.unescape(re.search('id="joining">(.*)</pre>', shown)[1]))
+        assert program == "runlatch"
+        follow(admin, runlatch(*command, cwd=tmp_path).stdout.strip())
+        assert "is recorded" in words(post(admin, f"/requests/{request}/answer", answer="reject"))
+
+
 def test_the_demo_serves_its_runs():
     with subprocess.Popen([BIN / "runlatch", "demo", "--serve"], stdout=subprocess.PIPE, text=True) as demo:
         try:
             link = next(line.strip() for line in demo.stdout if "/login?code=" in line)
             with httpx.Client(follow_redirects=True, timeout=60, trust_env=False) as client:
-                assert words(client.get(link)).count("waits for you") == 2
+                assert words(follow(client, link)).count("waits for you") == 2
         finally:
             demo.terminate()
 

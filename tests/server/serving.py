@@ -19,6 +19,12 @@ from runlatch.server import credentials
 from tests.support import BIN
 
 
+def follow(client, link):
+    """Opens a one-time link, and presses its button."""
+    form = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', client.get(link).text)
+    return client.post(link.partition("?")[0], data=dict(form))
+
+
 def until(condition, seconds=60):
     """Waits for a true value, and returns it."""
     deadline = time.monotonic() + seconds
@@ -106,7 +112,7 @@ class Server:
         """A client with a session's cookie."""
         client = self.client()
         with self.client() as first:  # so that the caller may still open its client in a `with`
-            assert first.get(self.link(name, role, groups, config)).status_code == 303
+            assert follow(first, self.link(name, role, groups, config)).status_code == 303
         client.cookies = first.cookies
         return client
 

@@ -19,7 +19,7 @@ from runlatch.engine.operator.trail import ShowRun
 from runlatch.sdk.wire import path_of
 from runlatch.server import console, credentials
 from runlatch.server.api import ENDPOINTS
-from tests.server.serving import serving, until
+from tests.server.serving import follow, serving, until
 
 BASELINE = """
 approvers: {finance: [alice]}
@@ -242,10 +242,14 @@ def test_the_first_links_work_once_each(server):
     links = re.findall(r"http://\S+/login\?code=\S+", server.output)
     assert len(links) == 2
     with server.client() as browser, server.client() as second:
-        assert browser.head(links[0]).status_code == 200  # a preview does not spend it
-        cookie = browser.get(links[0]).headers["set-cookie"].lower()
+        for preview in (second.head(links[0]), second.get(links[0])):
+            assert preview.status_code == 200 and not second.cookies
+        form = {"code": links[0].partition("=")[2]}
+        assert second.post("/login", data=form, headers={"origin": "http://127.0.0.1:1"}).status_code == 403
+        cookie = follow(browser, links[0]).headers["set-cookie"].lower()
         assert "httponly" in cookie and "samesite=lax" in cookie
-        assert second.get(links[0]).status_code == 401 and not second.cookies
+        assert follow(second, links[0]).status_code == 401 and not second.cookies
+        assert "<b>" not in second.get("/login", params={"code": '"><b>'}).text
 
 
 def test_an_agent_cannot_sign_in(server):
@@ -306,7 +310,7 @@ def test_every_page_has_the_strict_policy(server, path):
 def test_the_store_and_the_log_hold_no_secret(server, acme):
     token, link = server.token("jo", "admin", config=ACME), server.link("jo", config=ACME)
     with server.client(token) as client:
-        client.post("/v1/me"), client.get(link), client.get(link)
+        client.post("/v1/me"), follow(client, link), follow(client, link)
         secrets = [token, link.partition("=")[2], *client.cookies.values(), PAYLOAD]
         metrics = client.get("/metrics").text
     assert server.events("decision") and server.events("signed_in")

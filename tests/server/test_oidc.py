@@ -26,6 +26,7 @@ oidc:
     - {{group: treasury, role: reviewer, approvers: [{approvers}]}}
 """
 ALICE = {"email": "alice@acme.example", "email_verified": True, "groups": ["staff", "treasury"]}
+THIN = {"email": ALICE["email"], "groups": ALICE["groups"]}
 
 
 @pytest.fixture(scope="module")
@@ -79,11 +80,20 @@ def test_claims_may_come_from_user_info_and_one_group_as_text(server, browser, c
     assert (identity(server, browser).role, identity(server, browser).groups) == ("auditor", ())
 
 
+def test_user_info_may_be_alone_in_verifying_the_address(server, browser, callback):
+    browser.get(callback(THIN, user_info=ALICE))
+    assert identity(server, browser).name == "alice@acme.example"
+
+
 @pytest.mark.parametrize(
     ("claims", "options", "cause"),
     [
         ({**ALICE, "groups": ["treasury-fans"]}, {}, "None of your groups"),
         ({**ALICE, "email_verified": False}, {}, "verified"),
+        (THIN, {}, "verified"),
+        (THIN, {"user_info": {**ALICE, "email": "eve@acme.example"}}, "verified"),
+        (THIN, {"user_info": {**ALICE, "sub": "2"}}, "verified"),
+        ({"email_verified": True}, {"user_info": {**ALICE, "email_verified": False}}, "verified"),
         ({"groups": ["treasury"]}, {}, "sent no email"),
         ({}, {"user_info": {**ALICE, "sub": "2"}}, "None of your groups"),
         ({**ALICE, "nonce": "another"}, {}, "cannot be accepted"),

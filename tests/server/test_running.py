@@ -21,7 +21,7 @@ from runlatch.core.errors import NotFound
 from runlatch.engine.protocol import Export
 from runlatch.store.base import transaction
 from tests.server.mocks import answering
-from tests.server.serving import serving, until
+from tests.server.serving import follow, serving, until
 from tests.support import runlatch
 
 CONFIG = """
@@ -153,7 +153,7 @@ def test_tokens_are_made_listed_and_revoked_from_the_command_line(server):
             ["finance"],
             7_200_000,
         )
-        assert client.get(token("link", "zoë", "--url", server.url).stdout.strip()).status_code == 303
+        assert follow(client, token("link", "zoë", "--url", server.url).stdout.strip()).status_code == 303
     listing = token("list", "--json").stdout
     kinds = [row["kind"] for row in map(json.loads, listing.splitlines()) if row["name"] == "zoë"]
     assert kinds == ["token", "session"] and secret not in listing
@@ -188,7 +188,7 @@ def test_over_tls_the_client_checks_the_certificate(tmp_path, monkeypatch):
         with server.guard("bot") as guard:
             assert guard.run().call("echo", {}, lambda: "ran") == "ran"
         with server.client() as browser:
-            cookie = browser.get(re.search(r"https\S+code=\S+", server.output)[0]).headers["set-cookie"]
+            cookie = follow(browser, re.search(r"https\S+code=\S+", server.output)[0]).headers["set-cookie"]
         assert cookie.startswith("__Host-") and "Secure" in cookie
         server.stop()
         assert "code=" not in server.start().output  # an admin has signed in

@@ -89,12 +89,13 @@ class Provider:
             "aud": {"essential": True, "values": [settings.client_id]},
         }
         claims = dict(await self._client.parse_id_token(token, flow["nonce"], claims_options=required))
-        if "userinfo_endpoint" in metadata and not {settings.name_claim, settings.groups_claim} <= set(
-            claims
-        ):
+        needed = {settings.name_claim, settings.groups_claim}
+        if settings.name_claim == "email":
+            needed.add("email_verified")
+        if "userinfo_endpoint" in metadata and not needed <= set(claims):
             more = await self._client.userinfo(token=token)
             if more.get("sub") == claims["sub"]:
-                claims = {**more, **claims}
+                claims = _completed(claims, more)
         return claims
 
     def _name(self, claims: dict[str, Any]) -> str:
@@ -121,6 +122,16 @@ class Provider:
             raise NotFound("Your tenant is no longer on this server.")
         role = max((grant.role for grant in grants), key=_STRENGTH.index)
         return hosted, role, tuple(sorted({group for grant in grants for group in grant.approvers}))
+
+
+def _completed(claims: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    """The ID token's claims win, but `email_verified` speaks only for the address beside it."""
+    both = {**more, **claims}
+    if "email" not in claims:
+        both["email_verified"] = more.get("email_verified", claims.get("email_verified"))
+    elif more.get("email", claims["email"]) != claims["email"]:
+        both["email_verified"] = claims.get("email_verified")
+    return both
 
 
 def _callback(site: Site) -> str:

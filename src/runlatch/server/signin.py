@@ -26,8 +26,6 @@ def own_path(path: str | None) -> str:
 
 def to_login(request: Request) -> Response:
     """Sends a stranger to sign in, and then back to the page that they asked for."""
-    if "hx-request" in request.headers:  # a redirect would put the login page inside a fragment
-        return Response(status_code=401, headers={"hx-redirect": "/login"})
     query = request.scope["query_string"].decode("latin-1")
     back = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
     is_page = request.method == "GET" and back != "/"
@@ -83,12 +81,15 @@ async def _sign_in(request: Request, kind: Kind, secret: str, back: str | None) 
 
 
 async def login(request: Request) -> Response:
+    """A link's GET only draws a button, since chat apps and mail scanners fetch the links that they see."""
     if request.method == "POST":
         form = await read_form(request)
+        if "code" in form:
+            return await _sign_in(request, "link", form["code"], form.get("next"))
         return await _sign_in(request, "token", form.get("token", "").strip(), form.get("next"))
-    back, code = request.query_params.get("next"), request.query_params.get("code")
-    if code and request.method == "GET":
-        return await _sign_in(request, "link", code, back)
+    back = request.query_params.get("next")
+    if code := request.query_params.get("code"):
+        return console.login_page(request, next=own_path(back), code=code)
     return login_page(request, back)
 
 

@@ -73,8 +73,10 @@ def go_to(path: str, **parameters: Any) -> Response:
     return RedirectResponse(url(path, **parameters), 303)
 
 
-def login_page(request: Request, *, next: str, error: str | None, oidc: bool) -> Response:
-    return _response("login.html", 200, next=next, error=error, oidc=oidc)
+def login_page(
+    request: Request, *, next: str, error: str | None = None, oidc: bool = False, code: str | None = None
+) -> Response:
+    return _response("login.html", 200, next=next, error=error, oidc=oidc, code=code)
 
 
 def error_page(request: Request, status: int, message: str) -> Response:

@@ -1,6 +1,7 @@
 """The inbox, one request with its answer, and what the script asks for to keep both fresh."""
 
 import secrets
+import shlex
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from runlatch.core.errors import Denied, InputError, NotFound
+from runlatch.core.records import Actor
 from runlatch.core.reviews import answerable_groups
 from runlatch.core.values import encode
 from runlatch.engine.operator.counts import ShowCounts
@@ -18,6 +20,7 @@ from runlatch.server.console.charts import gauges
 from runlatch.server.console.drawing import badge, draw, go_to
 from runlatch.server.console.forms import PAGE, message
 from runlatch.server.errors import status_of
+from runlatch.server.site import site_of
 from runlatch.server.visits import Visit, page
 
 
@@ -41,17 +44,36 @@ def _fields(frozen: Any) -> list[Field]:
     return [] if frozen is None else [_field(None, frozen)]
 
 
-def _obstacle(visit: Visit, row: RequestRow) -> str | None:
+def _waiting(row: RequestRow) -> set[str]:
+    answered = {group for answer in row.answers for group in answer.groups}
+    return {match.approvers or "" for match in row.matches} - answered
+
+
+def _obstacle(visit: Visit, row: RequestRow, actor: Actor | None = None) -> str | None:
     """Why this person cannot answer a pending request."""
     if not visit.may(Answer):
         return "An auditor can read a request, and cannot answer it."
-    answered = {group for answer in row.answers for group in answer.groups}
-    waiting = {match.approvers or "" for match in row.matches} - answered
+    program = visit.engine.tenant.program
     try:
-        answerable_groups(visit.engine.tenant.program, visit.actor, row.principal, "this request", waiting)
+        answerable_groups(program, actor or visit.actor, row.principal, "this request", _waiting(row))
     except Denied as error:
         return str(error)
     return None
+
+
+def _joining_command(visit: Visit, row: RequestRow) -> str | None:
+    """For an admin who lacks only the group, as the first one does. With OIDC, the grants give groups."""
+    settings, tenant, actor = site_of(visit.request).settings, visit.engine.tenant, visit.actor
+    if visit.identity.role != "admin" or settings.oidc is not None:
+        return None
+    rulebook = tenant.program.rulebook
+    wanted = {*actor.groups, *(group or rulebook.default_approvers for group in _waiting(row))}
+    groups = tuple(group for group in rulebook.approvers if group in wanted)
+    if _obstacle(visit, row, msgspec.structs.replace(actor, groups=groups)):
+        return None
+    words = ["runlatch", "token", "link", actor.name, "--role", "admin"]
+    words += [word for group in groups for word in ("--group", group)]
+    return shlex.join([*words, "--url", settings.url, "-c", str(tenant.config.files[0].absolute())])
 
 
 def _state(row: RequestRow) -> str:
@@ -89,6 +111,7 @@ async def _draw_request(visit: Visit, error: Exception | None = None) -> Respons
     chain = await visit.ask(ShowChain(run=row.run, request=row.id))
     assert chain is not None
     queue = await visit.ask(ListRequests(after=0, limit=PAGE))
+    obstacle = _obstacle(visit, row) if row.status == "pending" else None
     return await draw(
         visit,
         "request.html",
@@ -98,7 +121,8 @@ async def _draw_request(visit: Visit, error: Exception | None = None) -> Respons
         chain=chain,
         gauges=gauges,
         fields=_fields(row.frozen),
-        obstacle=_obstacle(visit, row) if row.status == "pending" else None,
+        obstacle=obstacle,
+        joining=obstacle and _joining_command(visit, row),
         following=next((each for each in queue if each.id != row.id and not _obstacle(visit, each)), None),
         error=str(error or ""),
         nonce=secrets.token_hex(8),
