@@ -153,6 +153,35 @@ def test_no_payload_and_no_secret_is_stored_sent_or_logged(guard_with, receiver,
     assert [text for text in (MARKER, "hushhush", SECRET[6:]) if text in seen] == []
 
 
+def test_of_a_payload_only_declared_numbers_are_sent(tmp_path, receiver):
+    channels = [{"slack": f"{receiver.url}/slack"}, {"webhook": receiver.url, "secret": SECRET}]
+    config = f"""
+        notify: {json.dumps(channels)}
+        tools:
+          pay:
+            arguments: [pin, memo]
+            metadata: {{run_fact_numeric_keys: [amount], run_fact_arg_keys: [to]}}
+          salary: {{effect: read}}
+        rules:
+          - id: call
+            when: >-
+              action.arguments.amount > 1 and action.arguments.pin > 1
+              and action.arguments.to != "" and action.arguments.memo != ""
+            decision: require_approval
+          - {{id: result, gate: tool_result, when: output.salary > 1, decision: require_approval}}
+    """
+    with make_guard(tmp_path, config) as guard:
+        arguments = {"amount": 123456, "pin": 987654321987, "to": MARKER, "memo": MARKER}
+        for tool, given in (("pay", arguments), ("salary", {})):
+            with pytest.raises(ApprovalRequired):
+                guard.run().call(tool, given, lambda: {"salary": 987654321987})
+    sent = receiver.rest()
+    totals = [each.json["data"]["totals"] for each in sent if "data" in each.json]
+    assert sorted(totals, key=len) == [{}, {"context.action.arguments.amount": 123456}]
+    text = repr([each.body for each in sent]).replace(",", "")
+    assert "action.arguments.amount = 123456" in text and "987654321987" not in text and MARKER not in text
+
+
 @BOTH_STORES
 def test_a_recurring_incident_notifies_once_until_it_is_resolved_or_quiet(guard_with, receiver):
     guard = guard_with({"slack": receiver.url, "events": ["incident"]}, clock=(clock := Clock()))
@@ -284,7 +313,7 @@ def test_what_waits_for_a_removed_channel_is_swept(guard_with, receiver):
     ],
 )
 def test_a_channel_that_can_never_work_is_refused_at_the_start(guard_with, channel):
-    with pytest.raises(ConfigError, match="Entry 1 of 'notify'") as failure:
+    with pytest.raises(ConfigError, match=r"runlatch\.yaml:1: ") as failure:
         guard_with(channel)
     assert "hush" not in str(failure.value)
 

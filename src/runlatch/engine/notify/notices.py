@@ -1,4 +1,4 @@
-"""What a notification says. This is a webhook's body as it is, and it holds no argument, result or prompt."""
+"""What a notification says. This is a webhook's body, and of a payload it holds only declared numbers."""
 
 from decimal import Decimal
 from typing import Any
@@ -74,7 +74,9 @@ def of_request(state: RunState, record: Requested) -> Request:
 
 def _is_number(value: Any) -> bool:
     """Or a range of them, while some calls are unconfirmed."""
-    return type(value) in (int, Decimal) or (type(value) is dict and "low" in value)
+    if type(value) is dict:
+        return value.keys() == {"low", "high"} and all(map(_is_number, value.values()))
+    return type(value) in (int, Decimal)
 
 
 def of_answer(state: RunState, record: Answered) -> Answer:
