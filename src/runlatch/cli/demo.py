@@ -5,7 +5,6 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -34,7 +33,9 @@ def demo(keep: Path | None, serve: bool, port: int) -> None:
     from runlatch.demo.story import play_demo
 
     if serve:
-        import_module("runlatch.server.launch")  # a missing extra shows before the story, not after it
+        from runlatch.server.launch import require_extra
+
+        require_extra()  # before the story, not after it
     with TemporaryDirectory(prefix="runlatch-demo-") as scratch:
         _draw(play_demo(keep or Path(scratch)))
         if serve:

@@ -55,10 +55,14 @@ def _check_grants(settings: Settings, tenants: Tenants) -> None:
             raise ConfigError(f"In the OIDC grant for {grant.group}: {error}") from None
 
 
-def launch(settings: Settings, listening: Callable[[Settings, Tenants], None]) -> None:
-    """Serves until interrupted. `listening` is called once the port is open, with the port filled in."""
+def require_extra() -> None:
     if any(find_spec(name) is None for name in _NEEDED):
         raise missing_extra("server", "The server")
+
+
+def launch(settings: Settings, listening: Callable[[Settings, Tenants], None]) -> None:
+    """Serves until interrupted. `listening` is called once the port is open, with the port filled in."""
+    require_extra()
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
