@@ -41,7 +41,8 @@ def usage(database):
 
 def main():
     print(
-        f"{'for each call':24}{'p50 µs':>8}{'p99 µs':>8}{'database µs':>13}{'log bytes':>11}{'stored bytes':>14}"
+        f"{'for each call':24}{'p50 µs':>8}{'p99 µs':>8}"
+        f"{'database µs':>13}{'log bytes':>11}{'stored bytes':>14}"
     )
     with Postgres() as server, tempfile.TemporaryDirectory() as folder:
         for name, make, tool, more in (

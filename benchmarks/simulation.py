@@ -1,6 +1,6 @@
 """Holds the engine to its promises: 100,000 simulated steps and 200 real `kill -9`s on each store.
 
-python benchmarks/simulation.py [FIRST_SEED]
+python benchmarks/simulation.py [SQLite | PostgreSQL]
 """
 
 import sys
@@ -14,17 +14,18 @@ from tests.postgres import database
 from tests.simulation.campaigns import kill_repeatedly, simulate
 
 SEEDS, STEPS, KILLS = 40, 2500, 200
+STORES = {"SQLite": lambda: None, "PostgreSQL": database}
 
 
-def main(first_seed):
-    for store, address in (("SQLite", lambda: None), ("PostgreSQL", database)):
-        seen = Counter()
-        for seed in range(first_seed, first_seed + SEEDS):
+def main(stores):
+    for store in stores or STORES:
+        seen, address = Counter(), STORES[store]
+        for seed in range(SEEDS):
             print(f"{store}, seed {seed}", end="\r", file=sys.stderr)
             with tempfile.TemporaryDirectory() as folder:
                 seen += simulate(seed, STEPS, Path(folder), address())
         with tempfile.TemporaryDirectory() as folder:
-            paid = kill_repeatedly(first_seed, KILLS, Path(folder), address())
+            paid = kill_repeatedly(0, KILLS, Path(folder), address())
         print(
             f"{store}: {SEEDS * STEPS:,} steps and {KILLS} kills (among {paid:,} payments) broke no promise."
         )
@@ -32,4 +33,4 @@ def main(first_seed):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 0)
+    main(sys.argv[1:])
