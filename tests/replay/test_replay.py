@@ -280,7 +280,7 @@ def test_half_a_surrogate_pair_anywhere_is_no_crash(folder):
 
 def test_the_report_cannot_overwrite_a_transcript(replay):
     result = replay("", [chat("a", "Pay", PAY)], "--html", "runs.jsonl")
-    assert (result.exit_code, "report.html" in result.stderr) == (2, True)
+    assert (result.exit_code, "another kind of file" in result.stderr) == (2, True)
 
 
 def test_bad_input_is_reported_once_and_the_rest_is_replayed(replay, folder):

@@ -1,13 +1,12 @@
 """`evidence key`, `checkpoint`, `export` and `verify`."""
 
-import os
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from runlatch.cli.files import PAGE_START, check_replaceable, write_whole
 from runlatch.cli.options import config_option, json_option
 from runlatch.cli.output import Styled, get_engine, paragraph, print_json, print_table, say, when
 from runlatch.cli.progress import progress_bar
@@ -82,9 +81,9 @@ def export(
     if (run is None) == (since is None and until is None):
         raise InputError("Name either a run, or a period with --since or --until.")
     sizes = tuple(Checkpoint.unverified(_note(path), str(path)).size for path in checkpoints)
-    _check_replaceable(output, b"PK")
+    check_replaceable(output, b"PK")
     with progress_bar("Exporting") as progress:
-        _write(
+        write_whole(
             output,
             get_engine().export(Export(run=run, since=since, until=until, checkpoints=sizes), progress),
         )
@@ -110,7 +109,7 @@ def verify(
     keys = [each for path in key_files for each in parse_keys(_text(path), str(path))]
     notes = {str(path): _note(path) for path in checkpoints}
     if report is not None:
-        _check_replaceable(report, b"<!doctype html>")
+        check_replaceable(report, PAGE_START)
     try:
         with file.open("rb") as bundle, progress_bar("Verifying") as progress:
             found = verifier.verify(bundle, keys, notes, progress)
@@ -127,7 +126,7 @@ def verify(
     if report is not None:
         from runlatch.sdk.evidence_report import render_report
 
-        _write(report, [render_report(found).encode()])
+        write_whole(report, [render_report(found).encode()])
     if as_json:
         _print_json(found)
     else:
@@ -180,7 +179,7 @@ def _print_json(found: "Findings") -> None:
         "decisions": found.decisions,
         "answers": found.reviews.count,
         "pruned": found.pruned.count,
-        "attested": found.attested,
+        "attested": dict(sorted(found.attested.items())),
     }
     print_json([row])
 
@@ -211,33 +210,3 @@ def _note(path: Path) -> str:
     except Unverified as error:
         raise InputError(f"{error} `runlatch evidence checkpoint` prints one.") from None
     return note
-
-
-def _check_replaceable(path: Path, start: bytes) -> None:
-    """A slip of the hand must not turn the store, a key or the configuration into a bundle."""
-    try:
-        if path.exists():
-            if not path.is_file():
-                raise InputError(f"{path} is not a plain file.")
-            with path.open("rb") as file:
-                if file.read(len(start)) not in (b"", start):
-                    raise InputError(f"{path} exists, and is another kind of file. Choose another name.")
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
-
-
-def _write(path: Path, chunks: Iterable[bytes]) -> None:
-    """The file appears whole, or not at all."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with draft.open("xb") as file:
-            try:
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file.fileno())  # its runs may be pruned next
-                file.close()
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None

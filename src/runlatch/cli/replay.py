@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from runlatch.cli.files import PAGE_START, check_replaceable, write_whole
 from runlatch.cli.options import config_option, config_path, json_option
 from runlatch.cli.output import Styled, paragraph, print_json, print_table, say
 from runlatch.core.errors import InputError
@@ -81,7 +82,7 @@ def replay(
     from runlatch.replay.player import draft, play
 
     if html is not None:
-        _check_report_path(html)
+        check_replaceable(html, PAGE_START)
     chosen = config_path() or os.environ.get("RUNLATCH_CONFIG")
     files = [chosen or "runlatch.yaml"] if chosen or os.path.lexists("runlatch.yaml") else []
     rulebooks = [(str(file), load_config(file).rulebook) for file in (*files, compare) if file]
@@ -105,7 +106,10 @@ def replay(
     if not as_json:
         _print_report(report, chains)
     if html is not None:
-        _write_page(report, html)
+        from runlatch.replay.page import render
+
+        write_whole(html, [render(report).encode()])
+        say(f"Wrote {html}.", err=True)
     if report.fault_count:
         from runlatch.replay.wording import counted
 
@@ -116,26 +120,6 @@ def replay(
             f"The input has {counted(report.fault_count, 'fault')}; the rest was replayed.{shown}"
         )
     sys.exit(int(report.has_finding))
-
-
-def _check_report_path(path: Path) -> None:
-    from runlatch.replay.transcripts.reader import SUFFIXES
-
-    # `--html *.jsonl`, with the report's name forgotten, must not overwrite a transcript.
-    if path.suffix.lower() in (*SUFFIXES, ".yaml", ".yml"):
-        raise InputError(f"{path}: --html takes the name of the report to write, such as report.html.")
-    if not path.parent.is_dir():
-        raise InputError(f"{path.parent}: no such folder.")
-
-
-def _write_page(report: "Report", path: Path) -> None:
-    from runlatch.replay.page import render
-
-    try:
-        path.write_text(render(report), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
-    say(f"Wrote {path}.", err=True)
 
 
 def _print_line(findings: list["Finding"]) -> None:
