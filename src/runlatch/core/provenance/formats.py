@@ -70,7 +70,8 @@ def _yaml(lines: list[str]) -> list[Any] | None:
         if not key and "-" not in lead:
             return None
         column = len(lead) if key else lead.rindex("-") + 1
-        while parents and parents[-1][0] >= column:
+        outermost = lead.find("-") + 1 or column
+        while parents and parents[-1][0] >= outermost:
             parents.pop()
         if key:
             parents.append((column, key))

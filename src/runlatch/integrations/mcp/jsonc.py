@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from runlatch.core.values import MAX_DEPTH
 
-_GAP = re.compile(r"(?:[\s\ufeff]+|//[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
+_GAP = re.compile(r"(?:[\s\ufeff]+|//[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
 _scalar = json.JSONDecoder().raw_decode
 
 
@@ -53,7 +53,7 @@ def _node(text: str, start: int, depth: int) -> Node:
 
 
 def parse(text: str) -> Node:
-    """Raises `json.JSONDecodeError`."""
+    """Raises `ValueError`: for a fault of syntax, `json.JSONDecodeError`."""
     root = _node(text, _skip(text, 0), 0)
     if (end := _skip(text, root.end)) < len(text):
         raise json.JSONDecodeError("Extra data", text, end)
