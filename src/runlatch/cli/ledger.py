@@ -149,7 +149,8 @@ def list_rows(limit: int | None, as_json: bool, as_csv: bool, **filters: Any) ->
     limit = limit or SHOWN_BY_DEFAULT
     entries = list(islice(_entries(swept_engine(), filters, limit + 1), limit + 1))
     if not entries:
-        say("No ledger rows fit." if any(filters.values()) else "The ledger has no rows yet.")
+        is_filtered = any(value is not None for value in filters.values())
+        say("No ledger rows fit." if is_filtered else "The ledger has no rows yet.")
         return
     _print_entries(entries[:limit])
     if len(entries) > limit:

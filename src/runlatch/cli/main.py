@@ -1,7 +1,9 @@
 """The entry point. A command's module loads only when that command runs."""
 
+import os
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import click
 
@@ -37,11 +39,29 @@ class Commands(click.Group):
                 formatter.write_dl([(n, self.get_command(ctx, n).get_short_help_str(66)) for n in names])
 
     def invoke(self, ctx: click.Context) -> object:
+        for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+            if getattr(sys, name) is None:  # closed, as some schedulers leave them
+                setattr(sys, name, Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
         try:
             return super().invoke(ctx)
         except RunlatchError as error:
             click.echo("\n".join(printable(line) for line in str(error).split("\n")), err=True)
             sys.exit(2 if isinstance(error, InputError) else 1)
+        except BrokenPipeError:
+            raise  # click ends quietly, as after `| head`
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            click.echo(printable(f"{place}{error.strerror or error}."), err=True)
+            _drop_unwritable_output()
+            sys.exit(2)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again as it exits, and change the exit status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -180,6 +180,8 @@ class Fitter:
     def _text(self, node: Node, shape: types.StrType, name: str) -> Node | None:
         if shape.min_length and not node.value.strip():
             return self._fault(node, f"{name} is empty.")
+        if shape.max_length is not None and len(node.value) > shape.max_length:
+            return self._fault(node, f"{name} is longer than {shape.max_length:,} characters.")
         if shape.min_length and "\0" in node.value:
             return self._fault(node, f"{name} holds a control character.")
         if shape.pattern is None:
@@ -194,6 +196,8 @@ class Fitter:
             return self._fault(node, f"{name} must be a finite number, not {_shown(node)}.")
         if shape.ge is not None and node.value < shape.ge:
             return self._fault(node, f"{name} must be at least {shape.ge}, not {_shown(node)}.")
+        if shape.le is not None and node.value > shape.le:
+            return self._fault(node, f"{name} must be at most {shape.le:,}, not {_shown(node)}.")
         return node
 
     def _fault(self, node: Node, cause: str) -> Node | None:

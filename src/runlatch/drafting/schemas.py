@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from runlatch.core.errors import InputError
 
+MAX_BYTES = 64 << 20
+
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 _MAX_DEPTH = 12
 _MAX_REFERENCES = 256
@@ -31,7 +33,11 @@ class NotSchemas(InputError):
 def read_schemas(path: str | Path) -> list[ToolSchema]:
     """Reads a JSON file that holds a tool, a list of tools, or a reply to `tools/list`."""
     try:
-        document = json.loads(Path(path).read_text(encoding="utf-8-sig"))
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise NotSchemas(f"{path}: is larger than {MAX_BYTES >> 20} MiB.")
+        document = json.loads(text)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:

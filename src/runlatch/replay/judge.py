@@ -93,8 +93,8 @@ class Judge:
         ref = RunRef(
             id=str(moment.key),
             agent=engine_name(self._agent or transcript.agent or DEFAULT_AGENT),
-            principal=transcript.principal and engine_name(transcript.principal),
-            workflow=self._workflow and engine_name(self._workflow),
+            principal=engine_name(transcript.principal) if transcript.principal else None,
+            workflow=engine_name(self._workflow) if self._workflow else None,
         )
         for policy in list(self.unreached.values()):
             scopes = ((policy.agents, ref.agent), (policy.workflows, ref.workflow), (policy.steps, None))

@@ -18,7 +18,8 @@ def back_up(store: SqliteStore, path: Path) -> None:
         with tempfile.TemporaryDirectory(prefix=f"{path.name}.", dir=path.parent) as folder:
             draft = Path(folder, "copy").absolute()
             draft.touch(mode=0o600)
-            store.query("VACUUM INTO ?", (str(draft),))  # one read transaction, so no writer waits
+            # One read transaction, so no writer waits. A path is bytes, and need not be UTF-8.
+            store.query("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(draft),))
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             draft.rename(path)

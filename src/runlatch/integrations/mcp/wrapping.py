@@ -16,6 +16,7 @@ from runlatch.config.documents import read_document
 from runlatch.config.settings import Config
 from runlatch.core.errors import InputError, suggestion
 from runlatch.core.values import dig
+from runlatch.engine.gates import check_name
 from runlatch.integrations.mcp import jsonc
 from runlatch.integrations.mcp.headers import HEADER_VARIABLE
 from runlatch.sdk.address import is_server
@@ -225,6 +226,8 @@ def wrap_file(
     file: Path, config: Path, agent: str | None, only: Collection[str] = (), variables: Collection[str] = ()
 ) -> list[str]:
     """Returns what to tell the user. Clients start servers from any folder, so the paths are absolute."""
+    if agent is not None:
+        check_name("--agent", agent)
     program = str(Path(shutil.which(sys.argv[0]) or sys.argv[0]).absolute())
     options = ["proxy", "--config", str(config.absolute()), *(["--agent", agent] if agent else [])]
 
