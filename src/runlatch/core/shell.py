@@ -4,6 +4,7 @@ It reads the line as people and models write one. It expands nothing, so it is n
 """
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
@@ -15,7 +16,8 @@ MAX_LINE = 1 << 20
 Words = tuple[str, ...]
 
 _TOKEN = re.compile(
-    r"""(?P<gap>[ \t\r]+) | \\\r?\n | \\(?P<escaped>.) | \$?'(?P<literal>[^']*)'? | (?P<quote>")
+    r"""(?P<gap>[ \t\r]+) | \\\r?\n | \\(?P<escaped>.) | '(?P<literal>[^']*)'? | (?P<quote>")
+    | \$'(?P<ansi>(?:[^'\\]|\\.)*+)'? | (?P<definition>\([ \t]*+\))
     | (?P<nested>[$<>]?\(|`) | (?P<redirect><<<|<(?!<)|&?>>?[&|]?)
     | <<-?[ \t]*+(?P<delimiter>"[^"\n]*"|'[^'\n]*'|[^\s;&|<>()`]*) | (?P<end>[;&|\n)])
     | (?P<plain>[^\s\\'"$<>()`;&|]+|.)""",
@@ -23,8 +25,9 @@ _TOKEN = re.compile(
 )
 _QUOTED = re.compile(r'\\\n|\\(?P<escaped>[$`"\\])|(?P<nested>\$\(|`)|(?P<plain>[^\\$`"]+|.)', re.DOTALL)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=").match
+_REDIRECT = re.compile(r"<<<|<|&?>>?[&|]?").fullmatch
 _SHELL = re.compile(r"(?:ba|z|da|k|fi)?sh|pwsh|powershell").fullmatch
-_SCRIPT_OPTION = re.compile(r"-[a-z]*c|-[Cc]ommand").fullmatch
+_SCRIPT_OPTION = re.compile(r"-[a-z]*c[eiluvx]*|-[Cc]ommand").fullmatch
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{"))
 _WRAPPERS = re.compile(
     r"sudo|doas|env|nohup|time|timeout|nice|setsid|stdbuf|exec|command|builtin|watch|xargs|busybox"
@@ -39,10 +42,13 @@ class _Found:
         self.commands: list[Words] = []
         self._size = 0
 
-    def add(self, *words: str) -> None:
+    def spend(self, words: Sequence[str]) -> None:
         self._size += len(words) + sum(map(len, words))
         if self._size > 2 * MAX_LINE:
             raise Unreadable("its wrapped commands are too long")
+
+    def add(self, *words: str) -> None:
+        self.spend(words)
         self.commands.append(words)
 
 
@@ -71,6 +77,8 @@ class _Reader:
                 word.append(self.quoted('"'))
             elif kind in ("plain", "escaped", "literal"):
                 word.append(token[kind])
+            elif kind == "ansi":
+                word.append(token[kind].replace("\\'", "'"))
             elif kind is not None:
                 line[-1] += ["".join(word)] if word else []
                 word = []
@@ -81,7 +89,7 @@ class _Reader:
                 elif text == "\n":
                     self._end_line(line, documents)
                     line, documents = [[]], []
-                elif kind == "end":
+                elif kind in ("end", "definition"):
                     line.append([])
         line[-1] += ["".join(word)] if word else []
         self._end_line(line, [])
@@ -124,7 +132,7 @@ class _Reader:
             if feeds_shell:
                 self._inner(body).script()
                 continue
-            if delimiter.isidentifier():
+            if set(delimiter).isdisjoint("'\"\\"):
                 self._inner(body).quoted("")
             if words[:1] not in (["cat"], ["tee"]):  # those only pass text on; others may run it
                 words.append(body)
@@ -136,30 +144,47 @@ class _Reader:
     def _command(self, words: list[str], before: list[str], wrapped: int) -> None:
         if wrapped > MAX_NESTING:
             raise Unreadable(f"its commands are nested more than {MAX_NESTING} deep")
-        start = 0
-        while start < len(words) and (words[start] in _KEYWORDS or _ASSIGNMENT(words[start])):
-            if words[start] not in _KEYWORDS:
-                self._found.add(words[start])
-            start += 1
-        if start == len(words):
+        if not (words := self._from_program(words)):
             return
-        program, rest = _program(words[start]), words[start + 1 :]
+        program, rest = _program(words[0]), words[1:]
         if program == "xargs":  # what came down the pipe becomes its arguments
             rest, before = rest + _listed(before), []
         self._found.add(program, *rest)
         if program == "eval":
             self._inner(" ".join(rest)).script()
+        elif program == "trap":
+            self._inner(_operand(rest)).script()
         elif _SHELL(program):
             option = next((n for n, word in enumerate(rest) if _SCRIPT_OPTION(word) or word == "<<<"), None)
-            self._inner("" if option is None else "".join(rest[option + 1 : option + 2])).script()
+            self._inner("" if option is None else _operand(rest[option + 1 :])).script()
         elif program == "find":
-            action = next((n for n, word in enumerate(rest) if word in ("-exec", "-execdir")), None)
-            if action is not None:
-                self._command(rest[action + 1 :] + _listed([program, *rest[:action]]), [], wrapped + 1)
+            cuts = [*(n for n, word in enumerate(rest) if word in ("-exec", "-execdir")), len(rest)]
+            names = _listed([program, *rest[: cuts[0]]])
+            for action, end in pairwise(cuts):
+                self._found.spend(names)
+                self._command(rest[action + 1 : end] + names, [], wrapped + 1)
         elif _WRAPPERS(program):
             self._unwrap(rest, before, wrapped)
         elif rest and _WRAPPERS(f"{program} {rest[0]}"):
             self._unwrap(rest[1:], before, wrapped)
+
+    def _from_program(self, words: list[str]) -> list[str]:
+        """Without the keywords and assignments before the program. Redirections there move to the end."""
+        at, redirections = 0, []
+        while at < len(words):
+            word = words[at]
+            if word in _KEYWORDS or word == "function":
+                at += 2 if word == "function" else 1
+            elif _ASSIGNMENT(word):
+                self._found.add(word)
+                at += 1
+            elif _REDIRECT(word) or (word.isdecimal() and _REDIRECT("".join(words[at + 1 : at + 2]))):
+                length = 3 if word.isdecimal() else 2
+                redirections += words[at : at + length]
+                at += length
+            else:
+                break
+        return words[at:] + redirections
 
     def _unwrap(self, words: list[str], before: list[str], wrapped: int) -> None:
         """A word after an option may be its value or the program, so it is taken as both."""
@@ -170,6 +195,10 @@ class _Reader:
             if not number or words[number - 1][:1] != "-" or _WRAPPERS(program) or _SHELL(program):
                 return self._command(words[number:], before, wrapped + 1)
             self._found.add(program, *words[number + 1 :])
+
+
+def _operand(words: list[str]) -> str:
+    return next((word for word in words if word[:1] != "-"), "")
 
 
 def _listed(words: list[str]) -> list[str]:
