@@ -25,6 +25,13 @@ from tests.support import missing
         r"echo $'a\\'; mark x",
         "bash -ce 'mark x'",
         "bash -c -- 'mark x'",
+        "echo 'mark x' | sh",
+        "echo -e mark x | bash -s",
+        r"printf '%s\n' 'mark x' | sh",
+        r"printf 'true\nmark x\n' | sh",
+        'echo "$(case a in b) true;; a) mark x;; esac)"',
+        'echo "$(case a in (a) true;; esac)"; mark x',
+        'echo "$(echo case)"; mark x',
         "trap 'mark x' EXIT",
         "cat <<END-1\n$(mark x)\nEND-1",
         r"find bin -maxdepth 0 -exec echo {} \; -exec mark x \;",
@@ -53,3 +60,7 @@ def test_a_quoted_here_document_runs_nothing():
 def test_many_actions_on_many_names_are_refused():
     with pytest.raises(Unreadable, match="too long"):
         simple_commands("find " + "-name do " * 2000 + "-exec " * 2000)
+
+
+def test_text_before_a_script_is_no_command():
+    assert simple_commands("echo mark; sh build.sh") == (("echo", "mark"), ("sh", "build.sh"))

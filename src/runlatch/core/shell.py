@@ -6,7 +6,7 @@ It reads the line as people and models write one. It expands nothing, so it is n
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from runlatch.core.values import Unreadable
 
@@ -64,9 +64,10 @@ class _Reader:
         line: list[list[str]] = [[]]
         documents: list[tuple[str, list[str]]] = []
         word: list[str] = []
+        cases = 0  # in an open `case`, a bracket ends a pattern
         while (token := _TOKEN.match(self._text, self._at)) is not None:
             self._at, kind, text = token.end(), token.lastgroup, token[0]
-            if text == closer:
+            if text == closer and (text != ")" or cases <= (word == ["esac"])):
                 break
             if kind == "plain" and text[0] == "#" and not word:
                 self._at = self._line_end()
@@ -80,6 +81,8 @@ class _Reader:
             elif kind == "ansi":
                 word.append(token[kind].replace("\\'", "'"))
             elif kind is not None:
+                if not line[-1] or line[-1][-1] in _KEYWORDS:
+                    cases += (word == ["case"]) - (word == ["esac"])
                 line[-1] += ["".join(word)] if word else []
                 word = []
                 if kind == "redirect":
@@ -156,7 +159,11 @@ class _Reader:
             self._inner(_operand(rest)).script()
         elif _SHELL(program):
             option = next((n for n, word in enumerate(rest) if _SCRIPT_OPTION(word) or word == "<<<"), None)
-            self._inner("" if option is None else _operand(rest[option + 1 :])).script()
+            if option is not None:
+                self._inner(_operand(rest[option + 1 :])).script()
+            elif before[:1] in (["echo"], ["printf"]) and not _operand(rest):  # it runs what is piped in
+                printed = " ".join(dropwhile(lambda word: word[:1] in ("-", "%"), before[1:]))
+                self._inner(printed.replace("\\n", "\n")).script()
         elif program == "find":
             cuts = [*(n for n, word in enumerate(rest) if word in ("-exec", "-execdir")), len(rest)]
             names = _listed([program, *rest[: cuts[0]]])
