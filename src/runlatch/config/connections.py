@@ -1,8 +1,10 @@
 """The settings that point outwards: the store, its key and where to notify. No fault repeats their values."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from runlatch.config.source import Layer
 
@@ -40,8 +42,39 @@ def connection_faults(layer: Layer) -> Iterator[str]:
             yield layer.fault(place, "a channel needs either 'slack' or 'webhook'.")
         elif not _WEB_ADDRESS.fullmatch(getattr(channel, kind)):
             yield layer.fault((*place, kind), f"'{kind}' must start with https:// or http://.")
+        elif not _is_usable(getattr(channel, kind)):
+            yield layer.fault(
+                (*place, kind), "the URL must be ASCII, with a valid host and port and no user name."
+            )
+        elif channel.secret and not _is_signing_secret(channel.secret):
+            yield layer.fault((*place, "secret"), "'secret' must be whsec_ and then random bytes in base64.")
         elif bool(channel.secret) != bool(channel.webhook):
             yield layer.fault(place, "a 'webhook' needs a 'secret' to sign with, and 'slack' takes none.")
+
+
+def unenforced_faults(layers: list[Layer]) -> Iterator[str]:
+    """A server enforces its own configuration, so a client's rules would silently do nothing."""
+    store = next((layer.file.store for layer in reversed(layers) if layer.file.store), "")
+    for layer in layers if store.startswith(("http://", "https://")) else ():
+        for key in ("policies", "chains", "rules", "triggers", "strict", "untrusted_calls"):
+            if getattr(layer.file, key):
+                cause = f"'{key}' would not be enforced: `store` is a server. Put it in the server's file."
+                yield layer.fault((key,), cause)
+
+
+def _is_usable(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return url.isascii() and bool(parts.hostname) and parts.port != 0 and parts.username is None
+    except ValueError:
+        return False
+
+
+def _is_signing_secret(secret: str) -> bool:
+    try:
+        return bool(b64decode(secret.strip().removeprefix("whsec_") + "=="))
+    except ValueError:
+        return False
 
 
 def _absolute(path: Path) -> str:

@@ -13,7 +13,7 @@ from runlatch.config.documents import Place
 from runlatch.config.source import ConfigFile, Layer
 from runlatch.core.paths import ARGUMENTS
 from runlatch.core.registry import Declared
-from runlatch.core.rulebook import STRENGTH, LedgerSpec, Metadata, Rule, Rulebook, Tool, millis
+from runlatch.core.rulebook import STRENGTH, Decision, LedgerSpec, Metadata, Rule, Rulebook, Tool, millis
 
 _DEFAULTS = Rulebook()
 
@@ -40,7 +40,6 @@ _SETTINGS: dict[str, _Test] = {
     "strict": lambda old, new: new or not old,
     "approval_ttl": lambda old, new: millis(new) <= millis(old or _DEFAULTS.approval_ttl),
     "untrusted_calls": lambda old, new: STRENGTH[new] >= STRENGTH[old or _DEFAULTS.untrusted_calls],
-    "trusted_targets": _subset,
     **dict.fromkeys(("key_file", "token", "console_url"), lambda *_: True),
 }
 _TOOL_KEYS: dict[str, _Test] = {
@@ -68,7 +67,10 @@ class Overlay:
         self.faults: list[str] = []
         file = layer.file
         groups = self._entries(("approvers",), base.approvers, file.approvers, _subset)
+        # A baseline that says nothing of untrusted calls leaves it to each file whom to trust.
+        is_open = not (base.untrusted_calls or any(tool.untrusted_calls for tool in base.tools.values()))
         tests = _SETTINGS | {
+            "trusted_targets": lambda old, new: (old is None and is_open) or _subset(old, new),
             "environment": lambda old, new: old is None or new in base.environments,
             "default_approvers": lambda old, new: old is None or _subset(*_members(groups, old, new)),
         }
@@ -80,7 +82,7 @@ class Overlay:
         self.merged = replace(
             base,
             **settings,
-            environments=base.environments if base.environment else file.environments,
+            environments=base.environments if base.environment else base.environments or file.environments,
             approvers=groups,
             tools=base.tools | {name: self._tool(name, tool) for name, tool in file.tools.items()},
             windows=self._entries(("windows",), base.windows, file.windows),
@@ -88,6 +90,15 @@ class Overlay:
             triggers=base.triggers + file.triggers,
             notify=_union(base.notify, file.notify),
         )
+
+    def keep_environment(self, inherited: list[Rule], environment: str) -> None:
+        """Refuses an environment that the baseline does not offer, where one of its rules reads that."""
+        if environment in (self.base.environment or _DEFAULTS.environment, *self.base.environments):
+            return
+        for rule in inherited:
+            if "context.environment" in _eased_by(rule.when, None):
+                cause = f"the environment '{environment}' is not among the baseline's `environments`"
+                return self._refuse(("environment",), f"{cause}, and could switch off the rule {rule.id} of")
 
     def keep_prerequisites(self, inherited: list[Rule]) -> None:
         """Refuses a new source for a fact where more of that fact lets a call past an inherited rule."""
@@ -111,6 +122,7 @@ class Overlay:
 
     def _tool(self, name: str, new: Tool) -> Tool:
         if (old := self.base.tools.get(name)) is None:
+            self._check_new_tool(Declared(name, new))
             return new
         changes: dict[str, Any] = {}
         for key in Tool.__struct_fields__:
@@ -124,6 +136,8 @@ class Overlay:
                 changes[key] = _union(before, after)
             elif key == "arguments" and not before:
                 changes[key] = after
+            elif key == "untrusted_calls":
+                changes[key] = self._untrusted_calls(name, before, after)
             elif key == "facts":
                 changes[key] = self._entries(place, before, after)
             elif key == "metadata":
@@ -131,6 +145,25 @@ class Overlay:
             else:
                 changes[key] = self._tighter(place, before, after, _TOOL_KEYS.get(key))
         return replace(old, **changes)
+
+    def _check_new_tool(self, tool: Declared) -> None:
+        if self.base.untrusted_calls:
+            self._untrusted_calls(tool.name, None, tool.spec.untrusted_calls)
+        others = (Declared(*entry) for entry in self.base.tools.items()) if tool.spec.signed else ()
+        for other in others:
+            if other.key == tool.key and (other.numbers.keys() & tool.spec.signed) - set(other.spec.signed):
+                cause = f"a negative number of {tool.name} would lower the tally '{tool.key}' of"
+                return self._refuse(("tools", tool.name, "signed"), cause)
+
+    def _untrusted_calls(self, tool: str, old: Decision | None, new: Decision | None) -> Decision | None:
+        floor = STRENGTH[old or self.base.untrusted_calls or _DEFAULTS.untrusted_calls]
+        kept: Decision | None = self._tighter(
+            ("tools", tool, "untrusted_calls"),
+            old,
+            new,
+            lambda *_: new is not None and STRENGTH[new] >= floor,
+        )
+        return kept
 
     def _metadata(self, place: Place, key: str | None, old: Metadata, new: Metadata) -> Metadata:
         if key and new.run_fact_key:

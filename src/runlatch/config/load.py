@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from runlatch.config.connections import connection_faults, store_and_key
+from runlatch.config.connections import connection_faults, store_and_key, unenforced_faults
 from runlatch.config.documents import Document, Place, parse_document, read_document
 from runlatch.config.extends import Overlay
 from runlatch.config.gather import Gatherer
@@ -38,6 +38,7 @@ def parse_config(text: str, folder: Path, name: str = "runlatch.yaml") -> Config
 def _load(document: Document, path: Path) -> Config:
     layers = _layers(document, path)
     faults = [fault for layer in layers for fault in (*layer.document.faults, *connection_faults(layer))]
+    faults += unenforced_faults(layers)
     merged, overlays = layers[0].file, []
     for layer in layers[1:]:
         overlays.append(Overlay(merged, layer))
@@ -47,6 +48,7 @@ def _load(document: Document, path: Path) -> Config:
     gatherer = Gatherer(Registry(merged.tools), environment)
     gatherer.add(layers[0])
     for overlay in overlays:
+        overlay.keep_environment(gatherer.rules(), environment)
         overlay.keep_prerequisites(gatherer.rules())
         gatherer.add(overlay.layer)
         faults += overlay.faults

@@ -77,6 +77,8 @@ def truth(value: Any) -> Truth:
         return MAYBE if value.low <= 0 <= value.high else True
     if kind is Roster:
         return any(sure for _, sure in value.entries) or MAYBE
+    if kind is str and value.lower() == "false":  # a tool takes it as false only if its framework coerces
+        return MAYBE
     return kind is dict or bool(value)
 
 

@@ -1,5 +1,6 @@
 """`observe`: validates a payload and reduces it to declared values and digests, before any lock."""
 
+from contextlib import suppress
 from typing import Any
 from unicodedata import normalize
 
@@ -15,13 +16,24 @@ from runlatch.core.provenance import Probe, Prober, mark_prompt, mark_result
 from runlatch.core.records import Call, Claims, Match
 from runlatch.core.registry import Declared
 from runlatch.core.rulebook import Gate
-from runlatch.core.values import Unreadable, canonical, content_bytes, decoder, dig, keyed, plain
+from runlatch.core.values import (
+    WAS_BYTES,
+    Unreadable,
+    canonical,
+    content_bytes,
+    decoder,
+    dig,
+    keyed,
+    plain,
+    reach,
+)
 
 MAX_ARGUMENT_BYTES = 16 << 20
 MAX_CONTENT_BYTES = 32 << 20
 HIDDEN = "digest:"
 
 _read_content = decoder(object).decode
+_OPENS_BYTES = f'"{WAS_BYTES}'.encode()
 
 
 class Observation(Struct):
@@ -39,6 +51,7 @@ class Observation(Struct):
     shown: dict[str, Any] = {}  # by path; what the record holds in their place
     recorded: dict[str, Match] | None = None  # for a verifier: the matches that rest on digests
     payload: Any = None  # raw: the arguments or the content, to freeze for a reviewer
+    verbatim: Any = None  # raw: content that holds bytes, in the form that `native` restores
     marks: bytes = b""
     probe: Probe | None = None
     identity: str | None = None
@@ -113,8 +126,8 @@ class Observer:
         if spec.targets or tool.lists or self._per_arguments:
             call.keys = self._keys(tool, arguments)
         if spec.identity:
-            parts = [dig(arguments, tuple(name.split("."))) for name in spec.identity]
-            if None in parts or "" in parts:
+            parts = [reach(arguments, name) for name in spec.identity]
+            if "" in parts or not all(map(projection.is_whole, parts)):
                 raise Invalid(f"its identity ({', '.join(spec.identity)}) is not all there")
             seen.identity = self.digest(call.tool, [str(p) if type(p) is int else p for p in parts])
         plan = program.plan("tool_call", call.tool)
@@ -134,7 +147,7 @@ class Observer:
             if type(value) is list and len(value) == 1:
                 value = value[0]
             if type(value) in (list, dict):
-                if name in self._per_arguments and name in tool.arguments:
+                if f"argument.{name}" in self._program.read_pers and name in tool.arguments:
                     raise Invalid(f"'{name}' must be one value, because a window is kept for each")
             elif value is not None and name not in keys:
                 text = "".join(normalize("NFKC", str(value)).casefold().split())
@@ -150,7 +163,7 @@ class Observer:
             if path.source == "content":
                 value = dig(content, path.steps)
             elif path.source == "destination":
-                value = dig(arguments, tuple(tool.spec.targets[0].split("."))) if tool.spec.targets else None
+                value = reach(arguments, tool.spec.targets[0]) if tool.spec.targets else None
             else:
                 value = dig(arguments, path.steps)
                 field = path.name if len(path.steps) == 1 else ""
@@ -166,11 +179,12 @@ class Observer:
         seen = Observation(gate, step)
         if gate != "policy_gate":
             try:
-                seen.payload = plain(self._decoded(content))
+                seen.payload = plain(self._decoded(content, seen))
                 seen.content = self.digest(seen.payload)
                 self._read(self._program.plan(gate), seen, self._program.undeclared, None, None, seen.payload)
                 if gate == "input" and content is not None:
-                    text = content if type(content) is str else canonical(seen.payload).decode()
+                    given = content if type(content) is str and not seen.verbatim else seen.payload
+                    text = given if type(given) is str else canonical(given).decode()
                     seen.marks = mark_prompt(self._key, text.encode(errors="replace").decode())
             except (Unreadable, RecursionError) as error:
                 seen.faults = (_unreadable(error),)
@@ -182,10 +196,11 @@ class Observer:
         seen = Observation("tool_result")
         try:
             if result is not None:
-                seen.payload = self._decoded(result)
+                seen.payload = self._decoded(result, seen)
                 seen.marks = mark_result(self._key, tool.spec, seen.payload)
-            if self._program.plan("tool_result", name).sections:
-                seen.payload = plain(seen.payload)
+            if (plan := self._program.plan("tool_result", name)).sections:
+                with suppress(*(() if plan.enforced else (Unreadable,))):
+                    seen.payload = plain(seen.payload)
                 seen.content = self.digest(seen.payload)
         except (Unreadable, RecursionError) as error:
             seen.faults = (_unreadable(error),)
@@ -200,20 +215,25 @@ class Observer:
                 if digest != call.digest:
                     raise Invalid("the arguments that came with the result are not those that were admitted")
             except Invalid as error:
-                reason = f"In the call to {call.tool}, {error}."
-                seen.faults += (built_in("invalid-argument", reason, attested=True),)
-                return
+                if plan.needs_arguments:
+                    reason = f"In the call to {call.tool}, {error}."
+                    seen.faults += (built_in("invalid-argument", reason, attested=True),)
+                    return
         self._read(plan, seen, tool, call, arguments, seen.payload)
 
     def text(self, text: Any) -> bytes:
         return mark_result(self._key, None, self._decoded(text))
 
     @staticmethod
-    def _decoded(content: Any) -> Any:
+    def _decoded(content: Any, seen: Observation | None = None) -> Any:
         try:
             data = content_bytes(content)
             if len(data) > MAX_CONTENT_BYTES:
                 raise Unreadable(f"it is larger than {MAX_CONTENT_BYTES >> 20} MiB")
+            if not data.isascii() and _OPENS_BYTES in data:
+                if seen is not None:
+                    seen.verbatim = _read_content(data)
+                data = data.replace(_OPENS_BYTES, b'"')
             return _read_content(data)
         except ValueError:
             raise Unreadable("it holds a number that is too long") from None

@@ -22,7 +22,12 @@ from runlatch.core.bounds import (
     span,
     truth,
 )
-from runlatch.core.values import EXACT, NUMBER_TYPES, canonical, texts
+from runlatch.core.values import EXACT, NUMBER_TYPES, canonical, keys_in, texts
+
+# The words that frameworks take for a boolean.
+_SWITCHES = dict.fromkeys(("true", "t", "yes", "y", "on"), 1) | dict.fromkeys(
+    ("false", "f", "no", "n", "off"), 0
+)
 
 
 def any_of(truths: Iterable[Truth]) -> Truth:
@@ -66,13 +71,15 @@ def _as_number(value: Any) -> Any:
 
 
 def alike(left: Any, right: Any) -> Truth:
-    """Loose equality. "500" is 500 here, as it will be to a tool whose framework coerces it."""
+    """Loose equality. "500" is 500 and "true" is true, as they will be to a tool whose framework coerces."""
     if type(left) is type(right):
         return same(left, right)
     if (type(left) is list) != (type(right) is list) and left is not None and right is not None:
         items, single = (left, right) if type(left) is list else (right, left)
         if type(single) is not Roster:
             return _agreed(alike(item, single) for item in items)
+    if {type(left), type(right)} == {bool, str}:
+        left, right = (_SWITCHES.get(str(each).strip().lower(), each) for each in (left, right))
     return same(_as_number(left), _as_number(right))
 
 
@@ -107,7 +114,9 @@ def matches(value: Any, source: str) -> Truth:
     search = pattern(source)
     if type(value) is Roster:
         return any(search(item) for item, _ in value.entries) and MAYBE
-    return _agreed(search(text) is not None for text in texts(certain(value)))
+    found = _agreed(search(text) is not None for text in texts(certain(value)))
+    # A key may be data, so one that matches counts. One that does not is no disagreement.
+    return found or (type(value) is not str and any(map(search, keys_in(value))) and MAYBE)
 
 
 def _chain(compare: Callable[[Any, Any], Truth]) -> Callable[..., Truth]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from runlatch.core.bounds import RuleError
 from runlatch.core.builtins import BUILT_IN
 from runlatch.core.errors import suggestion
@@ -50,6 +52,17 @@ class Plan:
                 self.own[name] = path
         self.series = list({path.series: None for path in self.shared.values() if path.series is not None})
         self.reads_arguments = any(path.source != "content" for path in self.content.values())
+        # A shadow rule may not cause a refusal, not even of a payload that it cannot read.
+        self.enforced = any(
+            not section.policy.shadow and section.policy.default_decision != "allow" for section in sections
+        ) or any(not match.shadow for section in sections for _, match in section.rules)
+        self.needs_arguments = any(
+            paths[name].source in ("argument", "destination")
+            for section in sections
+            for _, match in section.rules
+            if not match.shadow
+            for name in match.fields
+        )
         self.reads_flows = "context.action.flows" in paths
 
 
@@ -67,13 +80,17 @@ class Program:
         self._plans: dict[tuple[Gate, str | None], Plan] = {}
         faults = [fault for tool in self.tools.values() for fault in tool.faults(rulebook)]
         faults += [*self._declaration_faults(), *self._place_rules(), *self._trigger_faults()]
+        faults += self._per_faults()
         if faults:
             raise Faults(faults)
         paths = [path for rules in self._placed for placed in rules for path in placed.fields.values()]
         series = {path.series for path in paths if path.series is not None}
         self.run_sequences = [each for each in series if each.per == "run"]
         self.shared_series: list[Series] = [each for each in series if each.per != "run"]
-        self.read_lists = {(p.subject.partition(".")[2], p.name) for p in paths if p.measure == "argValues"}
+        # What enforced rules read. A call that they cannot count is refused.
+        read = [p for rules in self._placed for r in rules if not r.match.shadow for p in r.fields.values()]
+        self.read_lists = {(p.subject.partition(".")[2], p.name) for p in read if p.measure == "argValues"}
+        self.read_pers = {path.series.per for path in read if path.series is not None}
 
     def plan(self, gate: Gate, tool: str | None = None) -> Plan:
         key = (gate, tool if tool is None or tool in self.tools else "")
@@ -91,7 +108,9 @@ class Program:
                 if (found := each.at(gate, tool)) is not None:
                     rules.append(found)
                     paths |= {name: each.fields[name] for name in found[1].fields}
-            if rules or (policy.default_decision != "allow" and any(gate in each.gates for each in placed)):
+            if not any(gate in each.gates and each.match.shadow == policy.shadow for each in placed):
+                policy = replace(policy, default_decision="allow")  # a shadow rule brings it to no gate
+            if rules or policy.default_decision != "allow":
                 reference = PolicyRef(id=policy.id, version=policy.version, hash=policy.hash)
                 scoped = bool(policy.agents or policy.workflows or policy.steps)
                 sections.append(Section(policy, reference, rules, scoped))
@@ -120,13 +139,19 @@ class Program:
                 yield from self._group_faults((*place, "approvers"), rule.approvers)
                 try:
                     placed = Placed(rule, policy, self._paths)
-                    if placed.gates <= CALL_GATES and not any(
-                        placed.at(gate, tool) for gate in placed.gates for tool in self.tools.values()
-                    ):
-                        raise RuleError("it fits no declared tool, so it would never fire.")
+                    self._check_reach(placed)
                     self._placed[-1].append(placed)
                 except RuleError as error:
                     yield (*place, "when"), f"rule {rule.id}: {error}"
+
+    def _check_reach(self, placed: Placed) -> None:
+        if not placed.gates <= CALL_GATES:
+            return
+        tools = (tool for tool in self.tools.values() if any(placed.at(gate, tool) for gate in placed.gates))
+        if (first := next(tools, None)) is None:
+            raise RuleError("it fits no declared tool, so it would never fire.")
+        if "context.action.destination" in placed.reads and not any(t.spec.targets for t in (first, *tools)):
+            raise RuleError("it reads action.destination, and no tool that it fits declares `targets`.")
 
     def _group_faults(self, place: Place, group: str | None) -> Iterator[Fault]:
         if group is not None and group not in self.rulebook.approvers:
@@ -138,14 +163,34 @@ class Program:
         for name, sequence in rulebook.sequences.items():
             for step in sorted(set(sequence.steps) - steps):
                 yield ("sequences", name, "steps"), f"'{step}' is no tool or label.{suggestion(step, steps)}"
-        for section, name, per in (
-            *(("windows", name, window.per) for name, window in rulebook.windows.items()),
-            *(("sequences", name, sequence.per or "") for name, sequence in rulebook.sequences.items()),
-        ):
-            kind, _, argument = per.partition(".")
-            if kind == "argument" and argument not in self._paths.arguments:
-                hint = suggestion(argument, self._paths.arguments)
-                yield (section, name, "per"), f"no tool declares the argument '{argument}'.{hint}"
+
+    def _per_faults(self) -> Iterator[Fault]:
+        """A call that lacks the argument would be counted apart from the calls that it belongs with."""
+        read = [item for rules in self._placed for placed in rules for item in placed.fields.items()]
+        for name, window in self.rulebook.windows.items():
+            subjects = {path.subject for text, path in read if text.startswith(f"context.windows.{name}.")}
+            feeders = [tool for tool in self.tools.values() if tool.subjects & subjects]
+            yield from self._feeder_faults(("windows", name, "per"), window.per, feeders)
+        for name, sequence in self.rulebook.sequences.items():
+            feeders = [
+                tool for tool in self.tools.values() if {tool.name, *tool.labels} & set(sequence.steps)
+            ]
+            yield from self._feeder_faults(("sequences", name, "per"), sequence.per or "", feeders)
+
+    def _feeder_faults(self, place: Place, per: str, feeders: list[Declared]) -> Iterator[Fault]:
+        kind, _, argument = per.partition(".")
+        if kind != "argument":
+            return
+        if argument not in self._paths.arguments:
+            yield (
+                place,
+                f"no tool declares the argument '{argument}'.{suggestion(argument, self._paths.arguments)}",
+            )
+        elif lacking := ", ".join(tool.name for tool in feeders if argument not in tool.arguments):
+            yield (
+                place,
+                f"each tool that feeds it must have '{argument}' under `arguments`, unlike {lacking}.",
+            )
 
     def _trigger_faults(self) -> Iterator[Fault]:
         rules = BUILT_IN | {

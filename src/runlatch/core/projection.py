@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from runlatch.core.ledger import Evidence, Impact
-from runlatch.core.operators import pattern
+from runlatch.core.operators import alike, pattern
 from runlatch.core.registry import PLACEHOLDER, Declared
 from runlatch.core.rulebook import Condition, LedgerSpec, NamedFact
 from runlatch.core.secrets import holds_secret
@@ -21,6 +21,7 @@ from runlatch.core.values import (
     dig,
     exact,
     is_identifier,
+    reach,
     texts,
 )
 
@@ -38,7 +39,7 @@ def _fits(fact: NamedFact, holder: Any) -> bool:
         found = dig(holder, tuple(name.split(".")))
         if found is None or type(found) in (dict, list):
             raise Invalid(f"'{name}', beside '{fact.path}', is absent or is not a single value")
-        if texts(found)[0].strip().casefold() != texts(wanted)[0].casefold():
+        if texts(found)[0].strip().casefold() != texts(wanted)[0].casefold() and not alike(found, wanted):
             return False
     return True
 
@@ -54,8 +55,9 @@ def select(arguments: dict[str, Any], fact: NamedFact) -> list[Any]:
         if name != step:
             if any(items is not None and type(items) is not list for _, items in found):
                 raise Invalid(f"'{name}' must be a list")
+            absent = [] if fact.where else [None]  # no item of an absent list fits `where`
             found = [
-                (holder, item) for holder, items in found for item in ([None] if items is None else items)
+                (holder, item) for holder, items in found for item in (absent if items is None else items)
             ]
     return [value for holder, value in found if holder is None or _fits(fact, holder)]
 
@@ -116,7 +118,7 @@ def _commands(line: str) -> list[str]:
 
 def holds(condition: Condition, arguments: dict[str, Any]) -> list[bool]:
     """The condition's answer for each text in its argument."""
-    found = texts(dig(arguments, tuple(condition.argument.split("."))))
+    found = texts(reach(arguments, condition.argument))
     if condition.shell:
         try:
             found = [command for line in found for command in _commands(line)]
@@ -141,7 +143,14 @@ def labels_of(tool: Declared, arguments: dict[str, Any]) -> tuple[str, ...]:
 
 def is_trusted(tool: Declared, arguments: dict[str, Any]) -> bool:
     trusted = tool.spec.trusted
-    return trusted if isinstance(trusted, bool) else all(holds(trusted, arguments) or [False])
+    if isinstance(trusted, bool):
+        return trusted
+    return is_whole(reach(arguments, trusted.argument)) and all(holds(trusted, arguments) or [False])
+
+
+def is_whole(value: Any) -> bool:
+    """Whether a path gave a value, and one for each item of any list on its way."""
+    return bool(value) and None not in value if type(value) is list else value is not None
 
 
 def _filled(template: str | None, arguments: dict[str, Any]) -> str | None:

@@ -48,13 +48,21 @@ def secret_places(value: Any, place: tuple[str | int, ...] = ()) -> Iterator[tup
 
 def masked(value: Any, declared: Collection[str] = (), visible: Collection[str] = ()) -> Any:
     """The value without its secrets. What is `visible` is what the reviewer must judge."""
+    value = _without(value, {path.replace("[]", "") for path in declared}) if declared else value
     if type(value) is dict:
         return {
-            name: MASK
-            if name in declared or (name not in visible and is_secret_name(name))
-            else (item if name in visible else masked(item, declared))
+            name: item if name in visible else MASK if is_secret_name(name) else masked(item)
             for name, item in value.items()
         }
     if type(value) is list:
-        return [masked(item, declared) for item in value]
+        return [masked(item) for item in value]
     return _SECRET_TEXT.sub(MASK, value) if type(value) is str else value
+
+
+def _without(value: Any, paths: set[str], trail: str = "") -> Any:
+    """Masks what lies at one of the paths, which may start at any depth."""
+    if any(trail.endswith(f".{path}") for path in paths):
+        return MASK
+    if type(value) is dict:
+        return {name: _without(item, paths, f"{trail}.{name}") for name, item in value.items()}
+    return [_without(item, paths, trail) for item in value] if type(value) is list else value

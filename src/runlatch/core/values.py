@@ -17,6 +17,16 @@ MAX_DIGITS = 30  # on each side of the point, so that sums in EXACT never round
 EXACT = decimal.Context(prec=100)  # ours, because the thread's context belongs to the user
 NUMBER_TYPES = (int, Decimal)
 NOT_FINITE = "not a finite number"  # JSON has no NaN, and null would make it look absent
+WAS_BYTES = "\ufdd0"  # a noncharacter, which opens the text of bytes in `content_bytes`
+
+_BINARY = (bytes, bytearray, memoryview)
+_is_flat = frozenset((str, int, float, bool, type(None))).issuperset
+_KEPT = (Decimal, *_BINARY)
+# A byte that is not UTF-8 becomes a private character. Those characters are spelt byte by byte
+# in turn, so that no two values share a text.
+_PRIVATE = {0xDC00 + byte: chr(0xF700 + byte) for byte in range(0x80, 0x100)}
+_RAW = {ord(private): chr(escape) for escape, private in _PRIVATE.items()}
+_PRIVATE |= {code: "".join(chr(0xF700 + byte) for byte in chr(code).encode()) for code in _RAW}
 
 is_identifier = re.compile(r"[\w+][\w.:@/+=#-]{0,127}").fullmatch
 
@@ -41,6 +51,10 @@ def exact(value: Decimal) -> Number:
     return whole if whole == value else value.normalize(EXACT)
 
 
+def _text_of(data: bytes | bytearray | memoryview) -> str:
+    return bytes(data).decode(errors="surrogateescape").translate(_PRIVATE)
+
+
 def plain(value: Any, depth: int = 0) -> Any:
     """The value as dicts, lists, text, exact numbers, booleans and None."""
     kind = type(value)
@@ -61,17 +75,21 @@ def plain(value: Any, depth: int = 0) -> Any:
         return result
     if kind is list or kind is tuple:
         return [plain(item, depth + 1) for item in value]
+    if isinstance(value, _BINARY):
+        return _text_of(value)
     try:
-        built = msgspec.to_builtins(value, builtin_types=(Decimal,), order="deterministic", enc_hook=unwrap)
+        built = msgspec.to_builtins(value, builtin_types=_KEPT, order="deterministic", enc_hook=unwrap)
     except (TypeError, RecursionError):
         raise Unreadable(f"a {kind.__name__} is not plain data") from None
     return plain(built, depth + 1)
 
 
 def native(value: Any) -> Any:
-    """Plain data as programs expect it: with a float for each fraction that a float can spell."""
+    """Plain data as programs expect it: with its bytes, and a float for each fraction that one can spell."""
+    if type(value) is str and value.startswith(WAS_BYTES):
+        return value[1:].translate(_RAW).encode(errors="surrogateescape")
     if type(value) is dict:
-        return {name: native(item) for name, item in value.items()}
+        return {native(name): native(item) for name, item in value.items()}
     if type(value) is list:
         return [native(item) for item in value]
     return float(value) if type(value) is Decimal and Decimal(repr(float(value))) == value else value
@@ -104,15 +122,28 @@ def _described(value: Any) -> Any:
         return str(value)
 
 
-_encode_content = msgspec.json.Encoder(decimal_format="number", enc_hook=_described).encode
+def _spelt_out(value: Any) -> Any:
+    if type(value) is dict:
+        return {_spelt_out(name): _spelt_out(item) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return tuple(map(_spelt_out, value))
+    return WAS_BYTES + _text_of(value) if isinstance(value, _BINARY) else value
 
 
 def content_bytes(content: Any) -> bytes:
     """A result or an output as JSON. What has no data form counts as the text that a model would see."""
     try:
-        return _encode_content(content)
+        if type(content) is str or (
+            type(content) is dict and _is_flat(map(type, [*content, *content.values()]))
+        ):
+            return encode(content)
+        data = msgspec.to_builtins(content, builtin_types=_KEPT, enc_hook=_described)
+        # msgspec has no hook for bytes. It turns them into base64, which shows whether there are any.
+        return encode(
+            data if data == msgspec.to_builtins(data, builtin_types=(Decimal,)) else _spelt_out(data)
+        )
     except (TypeError, ValueError):
-        return _encode_content(repr(content))
+        return encode(repr(content))
 
 
 def dig(value: Any, steps: tuple[str, ...]) -> Any:
@@ -125,6 +156,25 @@ def dig(value: Any, steps: tuple[str, ...]) -> Any:
         else:
             return None
     return value
+
+
+def reach(holder: Any, path: str) -> Any:
+    """The value at a declared path. One through a list, such as `files[].path`, gives a list."""
+    if type(holder) is dict and path in holder:
+        return holder[path]
+    step, _, rest = path.partition(".")
+    if type(holder) is list and not step.isdecimal():
+        found = [reach(item, path) for item in holder]
+        return [each for item in found for each in (item if type(item) is list else [item])]
+    value = dig(holder, (step.removesuffix("[]"),))
+    return reach(value, rest) if rest else value
+
+
+def keys_in(value: Any) -> list[str]:
+    """Every key inside a value."""
+    if type(value) is dict:
+        return [*value, *keys_in(list(value.values()))]
+    return [key for item in value for key in keys_in(item)] if type(value) is list else []
 
 
 def texts(value: Any) -> list[str]:

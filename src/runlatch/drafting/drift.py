@@ -20,14 +20,9 @@ def drift(rulebook: Rulebook, schemas: Iterable[ToolSchema]) -> list[str]:
     return findings
 
 
-def declared_arguments(tool: Declared) -> set[str]:
-    """The names of the arguments that a declaration speaks of."""
-    return {*tool.arguments, *map(root, (*tool.spec.titles, *tool.spec.secrets))}
-
-
 def _differences(tool: Tool, schema: ToolSchema) -> Iterator[str]:
     resolved = Declared(schema.name, tool)
-    listed, declared = resolved.listed, declared_arguments(resolved)
+    listed, declared = resolved.listed, resolved.named - {tool.idempotency_argument}
     for name in sorted(declared - schema.arguments.keys()):
         yield f"the declared argument '{name}' is not in its schema.{suggestion(name, schema.arguments)}"
 

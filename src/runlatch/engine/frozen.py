@@ -27,9 +27,8 @@ def freeze(step: Step, request: str, seen: Observation) -> None:
         visible = {*map(root, tool.spec.targets), *tool.numbers, *tool.lists}
     elif any(fault.rule == "definition-changed" for fault in seen.faults):
         visible = set(seen.payload)  # a mask would hide the very text that the model is to read
-    frozen = Frozen(
-        masked(seen.payload, secrets, visible), seen.payload if seen.gate == "tool_result" else None
-    )
+    output = (seen.verbatim or seen.payload) if seen.gate == "tool_result" else None
+    frozen = Frozen(masked(seen.payload, secrets, visible), output)
     data = tenant.keys.encrypt(content_bytes(frozen), request)
     step.writes.append(
         ("UPDATE requests SET frozen = ? WHERE tenant = ? AND id = ?", (data, tenant.name, request))

@@ -134,8 +134,10 @@ class LocalEngine:
 def _validated(message: T) -> T:
     """Holds a local message to the limits that one from the network meets as it is decoded."""
     try:
-        return msgspec.convert(msgspec.to_builtins(message), type(message))
-    except (msgspec.ValidationError, UnicodeError) as error:
+        return msgspec.json.decode(msgspec.json.encode(message), type=type(message))
+    except UnicodeError:
+        raise InputError(f"{type(message).__name__}: a name or a comment is not Unicode text.") from None
+    except msgspec.ValidationError as error:
         raise InputError(f"{type(message).__name__}: {error}") from None
 
 

@@ -7,13 +7,19 @@ from collections.abc import Callable, Collection
 from functools import lru_cache, wraps
 from typing import Any
 
+from runlatch.core.errors import ConfigError
+from runlatch.core.registry import Declared
 from runlatch.sdk.drivers import Steps, adrive, drive
 from runlatch.sdk.run import Run
 from runlatch.sdk.sequence import Invocation
 
 
 def guarded(
-    function: Callable[..., Any], tool: str, ignore: Collection[str], current: Callable[[str], Run]
+    function: Callable[..., Any],
+    tool: str,
+    ignore: Collection[str],
+    current: Callable[[str], Run],
+    declared: Declared | None,
 ) -> Callable[..., Any]:
     if inspect.isasyncgenfunction(function):
         raise TypeError(f"{tool} is an async generator, whose output cannot be judged whole. Return a list.")
@@ -23,6 +29,10 @@ def guarded(
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
     hidden = {*ignore, *(name for name in names[:1] if name in ("self", "cls"))}
+    if declared is not None and not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        seen = signature.parameters.keys() - (hidden - {declared.spec.idempotency_argument})
+        if faults := [f"Tool {tool}: {fault}" for fault in declared.signature_faults(seen)]:
+            raise ConfigError(*faults)
 
     @lru_cache(maxsize=256)
     def check_shape(positional: int, named: tuple[str, ...]) -> None:

@@ -96,8 +96,11 @@ class Guard:
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
             tool = name if isinstance(name, str) else function.__name__
+            # A server keeps its declarations to itself.
+            tools = self.engine.tenant.program.tools if isinstance(self.engine, LocalEngine) else {}
+            wrapped = guarded(function, tool, ignore, self._current_run, tools.get(tool))
             self.register(tool, lookup=lookup, credential=credential)
-            return guarded(function, tool, ignore, self._current_run)
+            return wrapped
 
         return decorate(name) if callable(name) else decorate
 

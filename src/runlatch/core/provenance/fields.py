@@ -13,7 +13,7 @@ EVERY_FIELD = "*"
 RECORD, PROSE, OUTSIDER = range(3)
 
 # Whoever writes a message chooses the fields whose names end so, however short they are.
-_PROSE_FIELDS = vocabulary(
+PROSE_FIELDS = vocabulary(
     "bio body caption comment comments content description details excerpt html memo message note notes "
     "preview review reviews snippet subject summary text title"
 )
@@ -35,7 +35,7 @@ def _kind_of(name: str, outsider_fields: tuple[str, ...]) -> tuple[int, bool]:
     plain, is_data = _plain_name(name), not (name.isidentifier() and name[0] >= "_" and len(name) < 32)
     if any(plain == _plain_name(field) for field in outsider_fields):
         return OUTSIDER, is_data
-    return PROSE if plain.endswith(tuple(_PROSE_FIELDS)) else RECORD, is_data
+    return PROSE if plain.endswith(tuple(PROSE_FIELDS)) else RECORD, is_data
 
 
 def _unwrapped(result: Any) -> Any:

@@ -30,6 +30,7 @@ UNKNOWN = "has no known source, and untrusted text was read"
 UNASKED = "the prompt does not ask for this action, and untrusted text was read"
 ALSO_ASKED = "untrusted text speaks of this action too, and no person named the target"
 AIMLESS = "the tool declares no targets, and untrusted text was read"
+ABSENT = "the call has none of its declared targets, and untrusted text was read"
 
 
 class Source(Struct, frozen=True, array_like=True):
@@ -108,6 +109,8 @@ class Memory:
                 origins.append(self._origin(title.argument, place, COPIED))
         if probe.aimless:
             origins.append(self._origin("", self._last_text, AIMLESS))
+        if probe.absent:
+            origins.append(self._origin(probe.absent, self._last_text, ABSENT))
         # To name every target is to ask, in whatever words.
         named_all = any(t.declared for t in probe.unlisted) and not any(t.declared for t in unnamed)
         if probe.asked_by and not named_all:

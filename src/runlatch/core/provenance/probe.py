@@ -10,16 +10,18 @@ from urllib.parse import unquote_to_bytes
 from msgspec import Struct
 
 from runlatch.core.provenance import marks, spelling
-from runlatch.core.provenance.fields import leaves
+from runlatch.core.provenance.fields import PROSE_FIELDS, leaves
 from runlatch.core.provenance.globs import is_trusted_target
 from runlatch.core.provenance.marks import digest, pack
 from runlatch.core.provenance.spelling import canonical, runs_of
+from runlatch.core.registry import Declared, root
 from runlatch.core.rulebook import Tool
 
 EXTERNAL = "external"
+UNDECLARED = "an undeclared argument"
 
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _ENCODED = re.compile(rb"[A-Za-z\d+/_-]{12,}")
-_NAME = re.compile(rb"[A-Za-z][\w-]{0,40}")
 
 
 class Target(Struct, frozen=True):
@@ -56,6 +58,7 @@ class Probe(Struct, frozen=True):
     verb: tuple[bytes, ...] = ()  # the tool's own word among those, as a text may spell it
     only_follows: bool = False  # a read that carries one target and nothing else
     aimless: bool = False  # an external write that declares no targets
+    absent: str = ""  # a declared target, where the call has none of them
     carried_values: tuple[bytes, ...] = ()  # may be a record value of an earlier result
     carried_text: tuple[bytes, ...] = ()  # unusual enough to count from free text, too
 
@@ -71,6 +74,10 @@ class Prober:
         self._writes = tool.effect == "write"
         self._tag = marks.WROTE if self._writes else marks.PASSED
         self._checked = bool(tool.targets or tool.titles or tool.asked_by)
+        declared = Declared(name, tool)
+        self._named = declared.named
+        # A target that `arguments` lists too is no slip, so a call without it has just left it out.
+        self._may_be_misnamed = not declared.listed.issuperset(map(root, tool.targets))
         stems = {spelling.stem(spelling.utf8(word.lower())) for word in tool.asked_by}
         self._asked_by = tuple(digest(key, stem) for stem in sorted(stems))
         verbs = [word.encode() for word in spelling.words_of(name) if word in tool.asked_by]
@@ -90,6 +97,9 @@ class Prober:
 
         targets, titles, listed = self._aims(values, external)
         aimless = external and self._writes and not self._tool.targets
+        absent = (
+            self._tool.targets[0] if self._may_be_misnamed and self._lacks_targets(arguments, values) else ""
+        )
         named_by_list = listed and not any(target.declared for target in targets)
         asked_by = () if named_by_list else self._asked_by
         carried_values, carried_text = self._carried(values, spelt) if flows else ((), ())
@@ -98,16 +108,30 @@ class Prober:
             tool=self._name,
             written=written,
             targets=b"".join(marks.VALUE + value for value in sorted(approved)),
-            needs_memory=bool(targets or titles or asked_by or aimless or carried_values or carried_text),
+            needs_memory=bool(
+                targets or titles or asked_by or aimless or absent or carried_values or carried_text
+            ),
             unlisted=tuple(targets),
             titles=tuple(titles),
             asked_by=asked_by,
             verb=self._verb,
             only_follows=not self._writes and sum(not _is_count(value) for _, value in values) == 1,
             aimless=aimless,
+            absent=absent,
             carried_values=carried_values,
             carried_text=carried_text,
         )
+
+    def _lacks_targets(self, arguments: dict[str, Any], values: list[tuple[str, bytes]]) -> bool:
+        """Whether the call has values, and no target among them. One that is passed empty is there."""
+        targets = self._tool.targets
+        if any(name in arguments or not arguments.get(root(name), True) for name in targets):
+            return False
+        return bool(values) and not any(declaration_of(path, targets) for path, _ in values)
+
+    def _argument_of(self, path: str) -> str:
+        """The argument's name, if it may be recorded: the agent chooses the names that it passes."""
+        return name if (name := root(path)) in self._named or name in PROSE_FIELDS else UNDECLARED
 
     def _aims(
         self, values: list[tuple[str, bytes]], external: bool
@@ -124,7 +148,7 @@ class Prober:
                 if is_trusted_target(target, self._trusted_targets):
                     listed = listed or bool(declared)
                 else:
-                    targets[self._target(declared or _argument_of(path), target, bool(declared))] = None
+                    targets[self._target(declared or self._argument_of(path), target, bool(declared))] = None
             if title := declaration_of(path, self._tool.titles):
                 phrases = self._digests(marks.phrases(spelling.fold(value)) | marks.phrases(value))
                 if phrases:
@@ -175,12 +199,6 @@ def _is_count(value: bytes) -> bool:
     return len(value) <= 6 and value.isdigit()
 
 
-def _argument_of(path: str) -> str:
-    """The argument's name, fit to be recorded: the agent chooses the names that it passes."""
-    name = _NAME.match(spelling.utf8(path))
-    return name[0].decode() if name else "*"
-
-
 def _spellings(value: bytes) -> set[bytes]:
     """Every form in which a tool might give an argument back."""
     if value.isalnum():
@@ -200,7 +218,7 @@ def _decoded(text: bytes) -> bytes:
     found = []
     runs = set(_ENCODED.findall(text))
     for run in runs.union(*(run.split(b"/") for run in runs)):
-        for decode in (binascii.unhexlify, lambda run: b64decode(run + b"==", b"-_")):
+        for decode in (binascii.unhexlify, lambda run: b64decode(run.translate(_URL_SAFE) + b"==")):
             try:
                 plain = decode(run)
             except binascii.Error:

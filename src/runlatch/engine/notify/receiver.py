@@ -5,10 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from runlatch.config.settings import Channel
-from runlatch.core.errors import ConfigError, missing_extra
+from runlatch.core.errors import missing_extra
 from runlatch.engine.notify.slack import slack_body
 
 TIMEOUT = 15.0  # seconds
@@ -23,11 +22,9 @@ class Failure(NamedTuple):
 
 class Receiver:
     def __init__(self, channel: Channel, name: str) -> None:
-        """Raises where no try could ever succeed. `name` stands for the channel in messages."""
+        """`name` stands for the channel in messages."""
         self.name, self.url = name, channel.slack or channel.webhook or ""
-        if not _is_usable(self.url):
-            raise ConfigError(f"{name}: the URL must be ASCII, with a valid host and port and no user name.")
-        self._sign = _signer(channel.secret, name) if channel.secret else None
+        self._sign = _signer(channel.secret) if channel.secret else None
 
     def send(self, message_id: str, notice: bytes) -> Failure | None:
         import http.client
@@ -54,23 +51,12 @@ class Receiver:
         return Failure(f"HTTP {status}", is_final=status == 410, pause=_pause(retry_after.strip()))
 
 
-def _is_usable(url: str) -> bool:
+def _signer(secret: str) -> Callable[[str, datetime, str], str]:
     try:
-        parts = urlsplit(url)
-        return url.isascii() and bool(parts.hostname) and parts.port != 0 and parts.username is None
-    except ValueError:
-        return False
-
-
-def _signer(secret: str, name: str) -> Callable[[str, datetime, str], str]:
-    try:
-        from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
+        from standardwebhooks.webhooks import Webhook
     except ImportError:
         raise missing_extra("notify", "A webhook") from None
-    try:
-        return Webhook(secret.strip()).sign
-    except (ValueError, EmptyWebhookSecretError):
-        raise ConfigError(f"{name}: 'secret' must be whsec_ and then random bytes in base64.") from None
+    return Webhook(secret.strip()).sign
 
 
 def _pause(retry_after: str) -> float:

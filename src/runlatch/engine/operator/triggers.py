@@ -48,7 +48,8 @@ def _pull(tenant: Tenant, trigger: Trigger, target: str, run: RunRef, tool: str 
     if len(tenant.store.query(*select)) < trigger.count:
         return
     suspends = trigger.then == "suspend"
-    fired = f"{trigger.rule or trigger.reason_code} fired {trigger.count} time(s) in {trigger.period}"
+    times = "once" if trigger.count == 1 else f"{trigger.count:,} times"
+    fired = f"{trigger.rule or trigger.reason_code} fired {times} in {trigger.period}"
 
     def work(step: Step) -> bool:
         signals: list[Row] = step.transaction.read(select)[0]
