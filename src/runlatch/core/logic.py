@@ -6,6 +6,7 @@ and money cannot pass through binary floats.
 
 import operator
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from runlatch.core.bounds import MAYBE, OVERFLOW, RuleError, either, entries_of, negated, roster, truth
@@ -96,6 +97,8 @@ class Compiler:
             return _choice(nodes)
         if name in ("and", "or"):
             return _connective(nodes, decisive=name == "or")
+        if name in ORDERINGS and len(operands) == 2 and type(operands[1]) in (int, float, Decimal):
+            return _against(name, nodes[0], plain(operands[1]))
         return _applied(name, nodes)
 
     def _path(self, path: Any, in_item: bool) -> Node:
@@ -149,15 +152,16 @@ def _applied(name: str, nodes: list[Node]) -> Node:
     if len(nodes) != 2:
         return lambda data, item: function(*[node(data, item) for node in nodes])
     first, second = nodes
-    if name not in ORDERINGS:
-        return lambda data, item: function(first(data, item), second(data, item))
-    compare = ORDERINGS[name]
+    return lambda data, item: function(first(data, item), second(data, item))
+
+
+def _against(name: str, read: Node, bound: Any) -> Node:
+    """A comparison with a threshold, which most tests are."""
+    compare, general, is_finite = ORDERINGS[name], OPERATORS[name][0], type(bound) in NUMBER_TYPES
 
     def ordered(data: Any, item: Any) -> Any:
-        left, right = first(data, item), second(data, item)
-        if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:  # nearly always
-            return compare(left, right)
-        return function(left, right)
+        value = read(data, item)
+        return compare(value, bound) if is_finite and type(value) in NUMBER_TYPES else general(value, bound)
 
     return ordered
 

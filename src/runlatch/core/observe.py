@@ -62,7 +62,7 @@ class Observer:
 
     def __init__(self, program: Program, key: bytes) -> None:
         self._program, self._key = program, key
-        self._probers: dict[str, Prober] = {}
+        self._prepared: dict[str, tuple[Plan, Prober, bool]] = {}
         pers = {series.per for series in program.shared_series}
         self._per_arguments = {per.removeprefix("argument.") for per in pers if per.startswith("argument.")}
 
@@ -118,7 +118,7 @@ class Observer:
         spec, program = tool.spec, self._program
         if spec.labels:
             call.labels = projection.labels_of(tool, arguments)
-        call.trusted = projection.is_trusted(tool, arguments)
+        call.trusted = spec.trusted is True or (bool(spec.trusted) and projection.is_trusted(tool, arguments))
         if tool.numbers:
             call.numbers = projection.numbers_of(tool, arguments)
         if tool.lists:
@@ -130,14 +130,18 @@ class Observer:
             if "" in parts or not all(map(projection.is_whole, parts)):
                 raise Invalid(f"its identity ({', '.join(spec.identity)}) is not all there")
             seen.identity = self.digest(call.tool, [str(p) if type(p) is int else p for p in parts])
-        plan = program.plan("tool_call", call.tool)
+        plan, prober, flows = self._prepared.get(tool.name) or self._prepare(tool)
         if plan.content:
             self._read(plan, seen, tool, call, arguments, None)
-        if (prober := self._probers.get(tool.name)) is None:
-            prober = Prober(self._key, spec, tool.name, program.rulebook.trusted_targets)
-            self._probers[tool.name] = prober
-        flows = plan.reads_flows or program.plan("tool_result", call.tool).reads_flows
         seen.probe = prober.probe(arguments, call.labels, flows)
+
+    def _prepare(self, tool: Declared) -> tuple[Plan, Prober, bool]:
+        """A tool's plan, its prober, and whether a rule reads its flows."""
+        program = self._program
+        plan = program.plan("tool_call", tool.name)
+        prober = Prober(self._key, tool.spec, tool.name, program.rulebook.trusted_targets)
+        flows = plan.reads_flows or program.plan("tool_result", tool.name).reads_flows
+        return self._prepared.setdefault(tool.name, (plan, prober, flows))
 
     def _keys(self, tool: Declared, arguments: dict[str, Any]) -> dict[str, str]:
         """Targets and lists are digested too, so that a later window `per` one of them can be filled."""

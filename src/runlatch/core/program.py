@@ -93,6 +93,8 @@ class Program:
         self.read_pers = {path.series.per for path in read if path.series is not None}
 
     def plan(self, gate: Gate, tool: str | None = None) -> Plan:
+        if (plan := self._plans.get((gate, tool))) is not None:
+            return plan
         key = (gate, tool if tool is None or tool in self.tools else "")
         if (plan := self._plans.get(key)) is None:
             declared = None if tool is None else self.tools.get(tool, self.undeclared)

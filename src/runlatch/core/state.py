@@ -122,7 +122,7 @@ def movement(record: Record, call: Call | None) -> Standing | None:
 
 def call_of(state: RunState, record: Record) -> Call | None:
     """The call that a record speaks of. Ask before applying the record."""
-    if isinstance(record, (Judged, Outcome, Requested)):
+    if type(record) is Judged or type(record) is Outcome or type(record) is Requested:
         if record.call is None and record.ticket in state.flights:
             return state.flights[record.ticket].call
         return record.call

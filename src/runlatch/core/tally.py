@@ -96,7 +96,7 @@ class Book(Struct, array_like=True):
             for subject in entry.subjects:
                 if (tally := tallies.get(subject)) is None:
                     tally = tallies[subject] = Tally()
-                if subject.startswith("labels."):
+                if subject.startswith("labels.") or not (entry.numbers or entry.values):
                     tally.calls += 1
                 else:
                     tally.add(entry)

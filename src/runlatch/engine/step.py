@@ -129,7 +129,7 @@ class Step:
         self._cached.remember(marks)
         kind, tool = _KINDS[type(record)], call.tool if call else None
         packed = pack_marks(marks) if marks else None
-        self.writes.append((_INSERT_RECORD, (self.record_id, self.now, kind, tool, body, packed)))
+        self.writes.append((_INSERT_RECORD, (self.record_id, link.at, kind, tool, body, packed)))
         if self._rows and call is not None and (standing := movement(record, call)):
             for series in self.tenant.catalog.fed_by(call):
                 self.row(series, call).move(call, standing, self.now)

@@ -68,6 +68,8 @@ def _could_instruct(value: bytes) -> bool:
         return len(value) > 20 and _RUN_ON_SENTENCE.search(value) is not None
     if spaces > (2 if value.istitle() else 1):
         return True
+    if value.replace(b" ", b"").isalpha():
+        return False
     return bool(_WORD_THEN_NUMBER.search(value) or (DOT in value and addresses(value)))
 
 
@@ -115,7 +117,7 @@ class Fields:
                 self.values.append(number(item))
 
     def _add_field(self, value: bytes) -> None:
-        if len(value) <= 20 and value.isalnum():
+        if len(value) <= 20 and value.translate(None, b"-_").isalnum():
             self.values.append(value)
             return
         value = value.strip()

@@ -69,7 +69,7 @@ def utf8(text: str) -> bytes:
 
 def number(value: int | float | Decimal) -> bytes:
     """Spells 7, 7.0 and "7" alike."""
-    if isinstance(value, Decimal) and value.is_finite() and value.adjusted() < 64 and value == int(value):
+    if type(value) is Decimal and value.is_finite() and value.adjusted() < 64 and value == int(value):
         value = int(value)  # a float would round a long id
     if isinstance(value, int):
         return b"%d" % value if value.bit_length() < 4096 else b"%x" % value
