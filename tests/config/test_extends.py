@@ -64,11 +64,31 @@ EXTENDS = "extends: base.yaml\n"
         "tools: {send: {targets: [subject]}}",
         "tools: {noop: {metadata: {run_fact_key: screened}}}",
         "tools: {read: {labels: [screening]}}",
+        "tools: {refund: {metadata: {run_fact_key: pay, run_fact_numeric_keys: [amount]}, signed: [amount]}}",
     ],
 )
 def test_a_file_cannot_loosen_its_baseline(faults, change):
     [fault] = faults(EXTENDS + change, base_yaml=BASE)
     assert fault.startswith("runlatch.yaml:2: ") and "only add and tighten" in fault
+
+
+def test_a_named_fact_cannot_replace_a_numeric_key(faults):
+    [fault] = faults(EXTENDS + "tools: {pay: {facts: {amount: {path: fee}}}}", base_yaml=BASE)
+    assert fault.startswith("runlatch.yaml:2: 'amount' is a fact in `metadata` already")
+
+
+def test_the_environment_that_an_inherited_rule_reads_is_the_baselines_to_offer(load, faults):
+    base = "rules: [{id: cap, when: environment == 'prod', decision: block}]\n"
+    assert "switch off the rule cap" in faults(EXTENDS + "environment: dev", base_yaml=base)[0]
+    offered = load(EXTENDS + "environment: dev", base_yaml=base + "environments: [dev, prod]")
+    assert offered.rulebook.environment == "dev"
+
+
+def test_trusted_targets_are_open_only_where_the_baseline_is_silent(load, faults):
+    mine = EXTENDS + "trusted_targets: [a]"
+    assert load(mine, base_yaml="{}").rulebook.trusted_targets == ("a",)
+    for base in ("trusted_targets: []", "untrusted_calls: block", "tools: {t: {untrusted_calls: block}}"):
+        assert "'trusted_targets' could loosen" in faults(mine, base_yaml=base)[0]
 
 
 def test_strict_cannot_be_switched_off(faults):

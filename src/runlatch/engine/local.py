@@ -79,15 +79,15 @@ class LocalEngine:
             opened = self.open(Open(run=run))
             if not opened.passed and opened.seq:
                 return opened
-        return self._watched(run, message.tool, admission.admit(self.tenant, self._observer, message))
+        verdict = admission.admit(self.tenant, self._observer, message)
+        return self._watched(run, message.tool, verdict) if verdict.matches else verdict
 
     def settle(self, message: Settle) -> Verdict:
         _check_names(message.run, message.tool, message.step, message.operation_id, message.operation)
         if message.found is not None:
             return settlement.look_up(self.tenant, self._observer, message)
-        return self._watched(
-            message.run, message.tool, settlement.settle(self.tenant, self._observer, message)
-        )
+        verdict = settlement.settle(self.tenant, self._observer, message)
+        return self._watched(message.run, message.tool, verdict) if verdict.matches else verdict
 
     def check(self, message: Check) -> Verdict:
         _check_names(message.run, message.step)

@@ -21,7 +21,7 @@ LOOK_UP = Actor(name="look-up")
 
 
 def _needs(tenant: Tenant, state: RunState, call: Call, read: list[Any]) -> Needs:
-    rows = tenant.rows_for(state.agent, state.principal, call, read)
+    rows = tenant.rows_for(state.agent, state.principal, call, read) if tenant.catalog.names else None
     if not call.tracked:
         return Needs(call.tool, rows=rows, plain=call.effect == "read")
     return Needs(call.tool, call.digest if call.effect == "write" else "", False, call.operation, rows)

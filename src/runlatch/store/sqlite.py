@@ -28,7 +28,6 @@ _PRAGMAS = (
     "PRAGMA synchronous = NORMAL",  # commits do not sync; `flush` syncs the log, for many of them at once
     "PRAGMA secure_delete = ON",
     "PRAGMA wal_autocheckpoint = 4000",
-    "PRAGMA cache_size = -16000",
 )
 
 
@@ -84,7 +83,7 @@ class SqliteStore:
     embedded = True
 
     def __init__(self, path: str, clock: Callable[[], int] | None = None) -> None:
-        self.path = path
+        self.path, self._raw_path = path, os.fsencode(path)
         self.now = clock or system_clock
         self.writing = threading.Lock()
         self._reading = self.writing if path == MEMORY else threading.Lock()
@@ -162,7 +161,7 @@ class SqliteStore:
             raise self.failure(TimeoutError(0, "database is locked"))
         try:
             # Between full checks, a cheaper one still shows at once that the file is gone.
-            if check_file and (time.monotonic() > self._check_due or not os.access(self.path, os.F_OK)):
+            if check_file and (time.monotonic() > self._check_due or not os.access(self._raw_path, os.F_OK)):
                 self._check_due = time.monotonic() + 1
                 self._check_file()
             _when_free(self._writer or self._open_writer(), *statement)

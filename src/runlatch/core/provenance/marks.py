@@ -12,6 +12,7 @@ from runlatch.core.provenance.spelling import canonical, runs_of, utf8
 from runlatch.core.rulebook import Tool
 
 MARK_SIZE = 8
+_DIGEST_SIZE = MARK_SIZE - 1
 
 VALUE = b"v"  # the whole of a short field
 TEXT = b"t"  # part of free text
@@ -38,12 +39,12 @@ _NEXT_SENTENCE = re.compile(rb"(?<=[a-z])\.[A-Z][a-z]+(?=\s)")
 
 def digest(key: bytes, value: bytes) -> bytes:
     # BLAKE2 has no length extension, so a prefixed key is a sound MAC, at half the cost of its keyed mode.
-    return blake2s(key + value).digest()[: MARK_SIZE - 1]
+    return blake2s(key + value).digest()[:_DIGEST_SIZE]
 
 
 def pack(key: bytes, tag: bytes, values: Iterable[bytes]) -> bytes:
     """Sorted, so that the marks keep no trace of the order of a text."""
-    digests = [blake2s(key + value).digest()[: MARK_SIZE - 1] for value in values]
+    digests = [blake2s(key + value).digest()[:_DIGEST_SIZE] for value in values]
     digests.sort()
     return tag + tag.join(digests) if digests else b""
 

@@ -90,7 +90,9 @@ class Prober:
         if not (arguments or checked):
             return None
         values = list(leaves(arguments))
-        spelt = {form for _, value in values for form in _spellings(value)}
+        spelt: set[bytes] = set()
+        for _, value in values:
+            spelt |= _spellings(value)
         written = pack(self._key, self._tag, spelt)
         if not (checked or flows):
             return Probe(self._name, written) if written else None
