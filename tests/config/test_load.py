@@ -119,7 +119,10 @@ def test_faults_of_every_kind_come_in_one_pass(faults):
         ("tools: {t: {targets: ['to[0]']}}", "picks from a list"),
         ("tools: {t: {receipt: ['rows[].id']}}", "several values"),
         ("{tools: {t: {}}, rules: [{id: r, when: action.destination == 1, decision: block}]}", "`targets`"),
-        ("{tools: {a: {}, b: {arguments: [x]}}, sequences: {s: {steps: [a, b], per: argument.x}}}", "unlike a"),
+        (
+            "{tools: {a: {}, b: {arguments: [x]}}, sequences: {s: {steps: [a, b], per: argument.x}}}",
+            "unlike a",
+        ),
         ("notify: [{events: [request]}]", "either 'slack' or 'webhook'"),
         ("notify: ['https://a.example/hunter2']", "must be a mapping"),
         ("environments: [staging, production]", "'prod' is not listed"),

@@ -36,7 +36,7 @@ _read_content = decoder(object).decode
 _OPENS_BYTES = f'"{WAS_BYTES}'.encode()
 
 
-class Observation(Struct):
+class Observation(Struct, gc=False):
     """What one gate is asked. The engine adds what it reads under the lock: `values` of windows,
     the call's history, and a suspension among the `faults`."""
 

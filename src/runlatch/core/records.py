@@ -21,8 +21,8 @@ TENANT_RUN = "@tenant"  # the chain of what belongs to no run; no agent may ente
 Scope = Literal["run", "agent", "tool", "tenant"]
 
 
-class Value(Struct, kw_only=True, omit_defaults=True, rename="camel"):
-    """The base of what is stored or sent. Treat each as immutable."""
+class Value(Struct, kw_only=True, omit_defaults=True, rename="camel", gc=False):
+    """The base of what is stored or sent. Treat each as immutable. None is part of a reference cycle."""
 
 
 class Actor(Value, kw_only=True):
@@ -250,7 +250,7 @@ Record = (
 )
 
 
-class Link(Struct):
+class Link(Struct, gc=False):
     """A record in its place. `prev` is the SHA-256 of the stored bytes of the link before it."""
 
     run: str

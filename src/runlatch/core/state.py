@@ -30,7 +30,7 @@ PAUSING = ("input", "policy_gate")
 REMEMBERED_PROMPTS = 64
 
 
-class Flight(Struct, array_like=True):
+class Flight(Struct, array_like=True, gc=False):
     """One try of an operation that its caller has not settled."""
 
     call: Call

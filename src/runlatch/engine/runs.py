@@ -19,6 +19,7 @@ from runlatch.store.schema import SEQ_BITS, record_id
 
 CACHED_RUNS = 1024
 SNAPSHOT_EVERY = 256
+_SHELVED_AT_ONCE = 64  # marks join the memory in batches, which is quicker than one at a time
 
 Marks = list[tuple[Source, bytes]]
 
@@ -48,6 +49,7 @@ class CachedRun:
     __slots__ = (
         "_memory",
         "_sequences",
+        "_unshelved",
         "key",
         "lock",
         "remembered",
@@ -69,6 +71,7 @@ class CachedRun:
         self.written_at = -1 << 62
         self.state = new_state(run, self._sequences)
         self._memory = Memory()
+        self._unshelved: Marks = []
         self.remembered = 0  # the records whose marks are in the memory
 
     def forget(self) -> None:
@@ -118,11 +121,19 @@ class CachedRun:
         """Follows the record just applied, if the memory has all those before it."""
         if self.remembered == self.state.seq - 1:
             self.remembered += 1
-            for source, packed in marks or ():
-                self._memory.add(source, packed)
+            if marks:
+                self._unshelved += marks
+                if len(self._unshelved) >= _SHELVED_AT_ONCE:
+                    self._shelve()
+
+    def _shelve(self) -> None:
+        for source, packed in self._unshelved:
+            self._memory.add(source, packed)
+        self._unshelved.clear()
 
     def memory(self, transaction: Transaction, stored: int) -> Memory:
         """The run's provenance, which is read only when a call needs it."""
+        self._shelve()
         if self.remembered < stored:
             bounds = (record_id(self.key, self.remembered), record_id(self.key, stored))
             for (blob,) in transaction.read((_MARKS, bounds))[0]:

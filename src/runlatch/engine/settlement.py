@@ -63,7 +63,8 @@ def settle(tenant: Tenant, observer: Observer, message: Settle) -> Verdict:
             observer.read_result(seen, call, message.arguments)
             verdict = judge(step, plan, seen)
         definite = not tool.definite_errors.isdisjoint(message.error_types)
-        event = event_of(call, report, released=verdict.passed, definite=definite)
+        passed = verdict.passed
+        event = event_of(call, report, released=passed, definite=definite)
         operation = step.operation
         if operation is None:
             outcome = Outcome(operation=call.operation, event=event, status=TRANSITIONS[event]["in_flight"])
@@ -81,7 +82,7 @@ def settle(tenant: Tenant, observer: Observer, message: Settle) -> Verdict:
             verdict.read_back = operation.read_back_by is not None
             step.save(operation)
         outcome.ticket, outcome.held = ticket, verdict.decision == "require_approval"
-        step.append(outcome, result_marks(call, ticket, seen) if has_output and verdict.passed else None)
+        step.append(outcome, result_marks(call, ticket, seen) if has_output and passed else None)
         verdict.operation = call.operation
         return verdict
 
