@@ -63,6 +63,15 @@ def test_arguments_past_a_limit_block(guard):
     assert "not Unicode" in blocked(guard, memo="\ud800").reason
 
 
+def test_a_value_that_multiplies_through_shared_parts_is_refused(guard):
+    doubled = ["x"]
+    for _ in range(40):
+        doubled = [doubled, doubled]
+    assert "items" in blocked(guard, memo=doubled).reason
+    with pytest.raises(Blocked, match="items"):
+        guard.run().call("note", {}, lambda: {"rows": doubled})
+
+
 def test_an_undeclared_tool_is_told_how_to_be_declared(guard):
     assert "Did you mean 'pay'? To allow it, add `pays:" in blocked(guard, "pays").reason
 

@@ -3,6 +3,7 @@
 import decimal
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from hashlib import blake2b, sha256
 from typing import Any, TypeVar
@@ -13,12 +14,14 @@ T = TypeVar("T")
 Number = int | Decimal
 
 MAX_DEPTH = 64
+MAX_ITEMS = 16_000_000  # more could not fit any limit of size
 MAX_DIGITS = 30  # on each side of the point, so that sums in EXACT never round
 EXACT = decimal.Context(prec=100)  # ours, because the thread's context belongs to the user
 NUMBER_TYPES = (int, Decimal)
 NOT_FINITE = "not a finite number"  # JSON has no NaN, and null would make it look absent
 WAS_BYTES = "\ufdd0"  # a noncharacter, which opens the text of bytes in `content_bytes`
 
+_CONTAINERS = (dict, list, tuple)
 _BINARY = (bytes, bytearray, memoryview)
 _is_flat = frozenset((str, int, float, bool, type(None))).issuperset
 _KEPT = (Decimal, *_BINARY)
@@ -55,6 +58,18 @@ def _text_of(data: bytes | bytearray | memoryview) -> str:
     return bytes(data).decode(errors="surrogateescape").translate(_PRIVATE)
 
 
+def _count(value: Any, counts: dict[int, int]) -> int:
+    """The items in a value once it is written out. Shared parts, as YAML aliases give, multiply them."""
+    if (count := counts.get(id(value))) is None:
+        counts[id(value)] = 0  # a loop is refused later, as too deep
+        items = value.values() if type(value) is dict else value
+        count = len(value) + sum(_count(item, counts) for item in items if type(item) in _CONTAINERS)
+        if count > MAX_ITEMS:
+            raise Unreadable(f"it holds more than {MAX_ITEMS:,} items")
+        counts[id(value)] = count
+    return count
+
+
 def plain(value: Any, depth: int = 0) -> Any:
     """The value as dicts, lists, text, exact numbers, booleans and None."""
     kind = type(value)
@@ -65,6 +80,9 @@ def plain(value: Any, depth: int = 0) -> Any:
         return exact(number) if number.is_finite() else {NOT_FINITE: str(number)}
     if depth > MAX_DEPTH:
         raise Unreadable(f"it is nested more than {MAX_DEPTH} deep")
+    if depth == 1 and kind in _CONTAINERS:
+        with suppress(RecursionError):
+            _count(value, {})
     if kind is dict:
         result = {}
         for name, item in value.items():
@@ -137,6 +155,8 @@ def content_bytes(content: Any) -> bytes:
             type(content) is dict and _is_flat(map(type, [*content, *content.values()]))
         ):
             return encode(content)
+        if type(content) in _CONTAINERS:
+            _count(content, {})
         data = msgspec.to_builtins(content, builtin_types=_KEPT, enc_hook=_described)
         # msgspec has no hook for bytes. It turns them into base64, which shows whether there are any.
         return encode(
