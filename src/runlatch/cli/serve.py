@@ -13,7 +13,7 @@ from runlatch.core.text import timestamp
 
 if TYPE_CHECKING:
     from runlatch.engine.protocol import Role
-    from runlatch.engine.step import Tenant
+    from runlatch.engine.tenant import Tenant
     from runlatch.server.settings import Settings
     from runlatch.server.tenants import Tenants
 

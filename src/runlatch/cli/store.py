@@ -15,7 +15,7 @@ from runlatch.core.text import timestamp
 
 if TYPE_CHECKING:
     from runlatch.engine.retention import Pruning
-    from runlatch.engine.step import Tenant
+    from runlatch.engine.tenant import Tenant
 
 
 @click.group()

@@ -14,7 +14,8 @@ from runlatch.core.state import FINAL, RunState
 from runlatch.engine.frozen import thaw
 from runlatch.engine.gates import enter, judge, owner, read_verdict
 from runlatch.engine.protocol import Admit, Verdict
-from runlatch.engine.step import Needs, Step, Tenant
+from runlatch.engine.step import Needs, Step
+from runlatch.engine.tenant import Tenant
 
 _TRUSTED = Trace()
 

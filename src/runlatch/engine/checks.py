@@ -12,7 +12,8 @@ from runlatch.engine.gates import enter, foreign, judge, owner, read_verdict, su
 from runlatch.engine.idle import idle_run, keep_run
 from runlatch.engine.pins import check_definitions
 from runlatch.engine.protocol import Check, Open, Read, Reading, RunRef, Verdict
-from runlatch.engine.step import Needs, Step, Tenant
+from runlatch.engine.step import Needs, Step
+from runlatch.engine.tenant import Tenant
 
 _FOR_DOORS = {
     "tools": list_tools,

@@ -5,7 +5,7 @@ import msgspec
 from runlatch.core.errors import Denied
 from runlatch.core.records import Value
 from runlatch.engine.protocol import Check, Engine, RunRef, Verdict
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 
 
 class Declared(Value, kw_only=True):

@@ -14,7 +14,7 @@ from runlatch.core.state import apply, new_state
 from runlatch.core.values import canonical, decoder, encode
 from runlatch.engine.protocol import Export
 from runlatch.engine.sealer import issue
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.engine.tree import PAGE, damaged, leaves_between, leaves_of, nodes_in, read_leaf, record_bodies
 from runlatch.evidence import bundle
 from runlatch.evidence.archive import CHUNK, Writer

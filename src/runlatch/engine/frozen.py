@@ -8,7 +8,8 @@ from runlatch.core.observe import Observation
 from runlatch.core.registry import root
 from runlatch.core.secrets import masked
 from runlatch.core.values import content_bytes, decoder
-from runlatch.engine.step import Step, Tenant
+from runlatch.engine.step import Step
+from runlatch.engine.tenant import Tenant
 
 
 class Frozen(Struct):

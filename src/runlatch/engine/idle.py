@@ -6,7 +6,7 @@ from runlatch.core.errors import InputError
 from runlatch.core.rulebook import millis
 from runlatch.core.values import content_hash
 from runlatch.engine.protocol import Check, Verdict
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.store.base import Lock, transaction
 
 MAX_IDLE = millis("52w")

@@ -10,7 +10,7 @@ from runlatch.core.records import TENANT_RUN, Link, Revived, Suspended
 from runlatch.core.state import RunState
 from runlatch.core.values import decoder
 from runlatch.engine.signing import KEYS, public_keys
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.engine.tree import NOTE, PAGE, leaves_between, leaves_of, read_leaf, record_bodies
 from runlatch.evidence.bundle import Leaf, Progress, unwatched
 from runlatch.evidence.chains import chained, seal_of

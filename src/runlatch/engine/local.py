@@ -30,7 +30,7 @@ from runlatch.engine.protocol import (
     Verdict,
 )
 from runlatch.engine.series import register
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.store.base import Statement, Store, transaction
 from runlatch.store.opening import open_store
 

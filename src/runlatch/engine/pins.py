@@ -19,7 +19,8 @@ from runlatch.core.records import Value
 from runlatch.core.values import Unreadable, canonical, content_hash, decoder, plain
 from runlatch.engine.gates import check_name, enter, judge
 from runlatch.engine.protocol import Check, Name, RunRef, Verdict
-from runlatch.engine.step import Step, Tenant
+from runlatch.engine.step import Step
+from runlatch.engine.tenant import Tenant
 
 DEFINITION_STEP = "the definition of "
 

@@ -16,7 +16,8 @@ from runlatch.core.series import BUCKETS, Series
 from runlatch.core.values import decoder
 from runlatch.engine.operator.sweep import Sweep, sweep
 from runlatch.engine.sealer import seal
-from runlatch.engine.step import Tenant, read_operation
+from runlatch.engine.step import read_operation
+from runlatch.engine.tenant import Tenant
 from runlatch.engine.tree import PAGE, growing
 from runlatch.evidence.bundle import Leaf, Progress, unwatched
 from runlatch.store.base import Row, Statement, transaction

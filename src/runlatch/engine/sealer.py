@@ -1,7 +1,7 @@
 """The sealer: folds each run's new records into the tenant's tree. Any number may run at once."""
 
 from runlatch.core.records import link_hash
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.engine.tree import Growth, growing
 from runlatch.evidence.bundle import Leaf, Progress, unwatched
 from runlatch.store.base import Row

@@ -15,7 +15,8 @@ from runlatch.core.rulebook import millis
 from runlatch.core.state import RunState
 from runlatch.engine.gates import enter, judge, read_verdict, refusal, result_marks
 from runlatch.engine.protocol import Settle, Verdict
-from runlatch.engine.step import NOTHING, Needs, Step, Tenant, read_operation
+from runlatch.engine.step import NOTHING, Needs, Step, read_operation
+from runlatch.engine.tenant import Tenant
 
 LOOK_UP = Actor(name="look-up")
 

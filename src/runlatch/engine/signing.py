@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from runlatch.core.errors import Unavailable
 from runlatch.engine.keys import read_secret
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.evidence.notes import PublicKey, Signer, parse_keys
 from runlatch.store.private import create_private
 

@@ -8,7 +8,7 @@ from typing import Any
 from runlatch.core.errors import Unavailable
 from runlatch.core.values import decoder, encode
 from runlatch.engine.signing import KEYS, current_signer, new_signer, origin, public_keys
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.evidence.bundle import Leaf
 from runlatch.evidence.failure import Unverified
 from runlatch.evidence.merkle import HASH_SIZE, Frontier, NodeAt, frontier_of

@@ -10,7 +10,7 @@ from runlatch.core.records import Actor, Value
 from runlatch.core.values import decoder, encode
 from runlatch.engine.gates import check_name
 from runlatch.engine.protocol import Role
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.store.base import Row, transaction, write
 
 Kind = Literal["token", "link", "session"]

@@ -16,7 +16,8 @@ from runlatch.engine.notify.courier import Courier
 from runlatch.engine.notify.receiver import Receiver
 
 if TYPE_CHECKING:
-    from runlatch.engine.step import Step, Tenant
+    from runlatch.engine.step import Step
+    from runlatch.engine.tenant import Tenant
 
 LAST_TRY = 2.0  # seconds that a process waits for its notifications as it ends
 QUIET_INCIDENT = 3_600_000  # an open incident notifies again only after it was quiet for this long

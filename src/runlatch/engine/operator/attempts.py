@@ -6,7 +6,7 @@ from typing import Any
 from runlatch.core.values import decoder, encode
 from runlatch.engine.operator.catalog import reply_type
 from runlatch.engine.protocol import Act
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.store.base import transaction
 
 

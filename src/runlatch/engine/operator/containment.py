@@ -8,7 +8,8 @@ from runlatch.core.records import TENANT_RUN, Actor, Lapsed, Revived, Scope, Sta
 from runlatch.core.values import decoder, encode
 from runlatch.engine.operator.fields import Comment, where
 from runlatch.engine.protocol import Act, Name, Query
-from runlatch.engine.step import Needs, Step, Tenant, read_suspension
+from runlatch.engine.step import Needs, Step, read_suspension
+from runlatch.engine.tenant import Tenant
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from runlatch.core.records import Value
 from runlatch.engine.protocol import Query
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 
 COUNT_CAP = 1000
 

@@ -2,7 +2,7 @@
 
 from runlatch.core.records import Actor
 from runlatch.engine.protocol import Act, Export, Query
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 
 
 class Seal(Act[int], kw_only=True, tag="seal"):

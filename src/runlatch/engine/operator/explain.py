@@ -16,7 +16,8 @@ from runlatch.engine.operator.ledger import read_rulebook
 from runlatch.engine.operator.trail import find_run
 from runlatch.engine.protocol import Name, Query
 from runlatch.engine.runs import read_link
-from runlatch.engine.step import Tenant, read_operation
+from runlatch.engine.step import read_operation
+from runlatch.engine.tenant import Tenant
 from runlatch.store.schema import MAX_SEQ, record_id
 
 SAMPLES, SAMPLE_SIZE = 80, 12  # a longer run is read at this many places, for this many records each

@@ -7,7 +7,8 @@ from runlatch.core.records import Actor, Handled, Value
 from runlatch.engine.operator.containment import tenant_step
 from runlatch.engine.operator.fields import Comment, Count, Limit, where
 from runlatch.engine.protocol import Act, Name, Query
-from runlatch.engine.step import Step, Tenant
+from runlatch.engine.step import Step
+from runlatch.engine.tenant import Tenant
 
 IncidentStatus = Literal["open", "acknowledged", "resolved"]
 

@@ -16,7 +16,8 @@ from runlatch.engine.operator.fields import Count, Limit, where
 from runlatch.engine.operator.newest import NOW, Newest
 from runlatch.engine.protocol import Name, Query
 from runlatch.engine.runs import read_link
-from runlatch.engine.step import Tenant, read_operation
+from runlatch.engine.step import read_operation
+from runlatch.engine.tenant import Tenant
 from runlatch.store.schema import MAX_SEQ
 
 # What one page may cost, counted in records passed over. A row that is built costs as much as several.

@@ -9,7 +9,8 @@ from runlatch.core.text import timestamp
 from runlatch.engine.operator.fields import Limit
 from runlatch.engine.protocol import Act, Name, Query
 from runlatch.engine.settlement import move_operation
-from runlatch.engine.step import Tenant, read_operation
+from runlatch.engine.step import read_operation
+from runlatch.engine.tenant import Tenant
 
 
 class ListUnsettled(Query[list[Operation]], kw_only=True, tag="unsettled"):

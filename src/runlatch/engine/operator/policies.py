@@ -4,7 +4,7 @@ from runlatch.core.records import Value
 from runlatch.core.rulebook import Rulebook
 from runlatch.engine.operator.fields import Count
 from runlatch.engine.protocol import Query
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 
 COUNTED_MATCHES = 40_000
 

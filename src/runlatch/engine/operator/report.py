@@ -7,7 +7,7 @@ from runlatch.core.records import Requested, Value
 from runlatch.engine.operator.fields import Count, where
 from runlatch.engine.protocol import Name, Query
 from runlatch.engine.runs import read_link
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 
 _COLUMNS = {
     ("warn", 0): "warned",

@@ -17,7 +17,8 @@ from runlatch.engine.frozen import thaw
 from runlatch.engine.operator.fields import Comment, Count, Limit, where
 from runlatch.engine.protocol import Act, Name, Query, RequestStatus
 from runlatch.engine.runs import read_link
-from runlatch.engine.step import Step, Tenant
+from runlatch.engine.step import Step
+from runlatch.engine.tenant import Tenant
 
 LIVE = ("pending", "approved")
 

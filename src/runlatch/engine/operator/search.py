@@ -16,7 +16,7 @@ from runlatch.engine.guess import LEASE
 from runlatch.engine.operator.fields import Count, Limit, where, where_runs
 from runlatch.engine.protocol import Name, Query
 from runlatch.engine.runs import read_link
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.store.base import Row
 from runlatch.store.schema import MAX_SEQ, SEQ_BITS, record_id
 

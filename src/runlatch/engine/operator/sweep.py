@@ -6,7 +6,8 @@ from runlatch.core.records import Actor
 from runlatch.core.reviews import expired
 from runlatch.engine.protocol import Act
 from runlatch.engine.settlement import move_operation
-from runlatch.engine.step import Step, Tenant
+from runlatch.engine.step import Step
+from runlatch.engine.tenant import Tenant
 from runlatch.store.base import transaction
 
 ATTEMPTS_KEPT_FOR = 600_000

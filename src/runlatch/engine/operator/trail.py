@@ -8,7 +8,7 @@ from runlatch.core.state import RunStatus
 from runlatch.engine.operator.fields import Count, Limit, where_runs
 from runlatch.engine.protocol import Name, Query
 from runlatch.engine.runs import read_link
-from runlatch.engine.step import Tenant
+from runlatch.engine.tenant import Tenant
 from runlatch.store.schema import MAX_SEQ, record_id
 
 _RUNS = "SELECT key, id, agent, principal, status, started_at, updated_at, seq, calls, stops FROM run_heads"

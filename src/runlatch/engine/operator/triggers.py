@@ -8,7 +8,8 @@ from runlatch.engine.operator.containment import contain, suspend, tenant_step
 from runlatch.engine.operator.fields import where
 from runlatch.engine.projections import incident_id, open_incident
 from runlatch.engine.protocol import RunRef
-from runlatch.engine.step import Step, Tenant
+from runlatch.engine.step import Step
+from runlatch.engine.tenant import Tenant
 from runlatch.store.base import Row, Statement
 
 
