@@ -77,3 +77,12 @@ def test_the_sealer_misses_nothing(run, elsewhere):
         run.call("read", {}, dict)
     assert elsewhere.engine.act(Seal(), ALICE) == 4
     assert inspect_store(elsewhere.engine.tenant).faults == []
+
+
+def test_a_run_that_another_process_ended_is_listed_as_open_again(run, elsewhere, clock):
+    with elsewhere.run(agent="a", run_id="r"):
+        pass
+    run.facts()  # learns of the end, and writes nothing
+    clock.advance(20)
+    run.call("read", {}, dict)
+    assert [row.status for row in elsewhere.engine.query(ListRuns())] == ["open"]

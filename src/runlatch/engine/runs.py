@@ -87,7 +87,7 @@ class CachedRun:
             return
         if key != self.key or seq <= self.state.seq:  # pruned, or restored from a backup
             self.forget()
-        self.key = key
+        self.key, self.row = key, None
         if not key:
             return
         try:
