@@ -140,4 +140,5 @@ def test_a_shelf_answers_alike_before_and_after_it_files(additions, busy_at):
         first = dict.fromkeys(numbers, place) | first
         for _ in range(300 if place == busy_at else 0):
             shelf.first(mark(99))
+    assert shelf.sift([mark(n)[1:] for n in range(41)]) == [mark(n)[1:] for n in sorted(first)]
     assert [shelf.first(mark(n)) for n in range(41)] == [first.get(n) for n in range(41)]

@@ -21,7 +21,7 @@ NUMBER_TYPES = (int, Decimal)
 NOT_FINITE = "not a finite number"  # JSON has no NaN, and null would make it look absent
 WAS_BYTES = "\ufdd0"  # a noncharacter, which opens the text of bytes in `content_bytes`
 
-_CONTAINERS = (dict, list, tuple)
+_CONTAINERS = frozenset((dict, list, tuple))
 _BINARY = (bytes, bytearray, memoryview)
 _is_flat = frozenset((str, int, float, bool, type(None))).issuperset
 _KEPT = (Decimal, *_BINARY)
@@ -62,8 +62,10 @@ def _count(value: Any, counts: dict[int, int]) -> int:
     """The items in a value once it is written out. Shared parts, as YAML aliases give, multiply them."""
     if (count := counts.get(id(value))) is None:
         counts[id(value)] = 0  # a loop is refused later, as too deep
-        items = value.values() if type(value) is dict else value
-        count = len(value) + sum(_count(item, counts) for item in items if type(item) in _CONTAINERS)
+        count = len(value)
+        for item in value.values() if type(value) is dict else value:
+            if type(item) in _CONTAINERS:
+                count += _count(item, counts)
         if count > MAX_ITEMS:
             raise Unreadable(f"it holds more than {MAX_ITEMS:,} items")
         counts[id(value)] = count

@@ -18,6 +18,8 @@ PROSE_FIELDS = vocabulary(
     "preview review reviews snippet subject summary text title"
 )
 _CAPTION = re.compile(r"[A-Za-z]{1,20}(?: [A-Za-z]{1,20})?[.!]?")
+_ONE_WORD = re.compile(r"[!-~]{1,20}+")  # too short to hide a sentence
+_NUMBERS = (int, float, Decimal)
 _MAX_LINK = 2048
 _RUN_ON_SENTENCE = re.compile(rb"(?:[A-Za-z]{2,}+[_+-]){4}[A-Za-z]|(?:[A-Z][a-z]++){6}")
 _WORD_THEN_NUMBER = re.compile(rb"[A-Za-z]{2}\W? .*\d")
@@ -79,53 +81,62 @@ class Fields:
     __slots__ = ("captions", "names", "outsider", "prose", "values")
 
     def __init__(self, result: Any, outsider_fields: tuple[str, ...] = ()) -> None:
-        self.values: list[bytes] = []
+        self.values: set[bytes] = set()
         self.names: list[bytes] = []  # short fields that are both values and free text
         self.captions: list[bytes] = []  # a word or two in a field of prose, which are neither
         self.prose: list[bytes] = []
         self.outsider: list[bytes] = []
         result = _unwrapped(parse(result) if isinstance(result, str) else result)
         pending = [(result, OUTSIDER if EVERY_FIELD in outsider_fields else RECORD, False)]
+        # Rows repeat their names and many of their values, so each is looked at once.
+        kinds: dict[Any, tuple[int, bool]] = {}
+        texts: dict[str, None] = {}
+        numbers: list[int | float | Decimal] = []
         while pending:
             item, kind, named = pending.pop()
             if isinstance(item, dict):
                 for name, part in item.items():
-                    inner, is_data = (
-                        _kind_of(name[-64:], outsider_fields) if type(name) is str else (RECORD, True)
-                    )
+                    if name not in kinds:
+                        kinds[name] = (
+                            _kind_of(name[-64:], outsider_fields) if type(name) is str else (RECORD, True)
+                        )
+                    inner, is_data = kinds[name]
                     if is_data:
                         pending.append((name, kind, True))
                     if kind == OUTSIDER:
                         inner = kind
                     if inner == RECORD and type(part) is str:
-                        self._add_field(utf8(part))
-                    elif inner == RECORD and type(part) is int:
-                        self.values.append(number(part))
+                        texts[part] = None
+                    elif inner == RECORD and type(part) in _NUMBERS:
+                        numbers.append(part)
                     else:
                         pending.append((part, inner, True))
             elif isinstance(item, (list, tuple)):
-                pending.extend((part, kind, named) for part in item)
+                pending += [(part, kind, named) for part in item]
             elif isinstance(item, str):
                 # Text with no field names could hide the very fields that an outsider fills in.
                 if kind == OUTSIDER or (outsider_fields and not named and " " in item):
                     self.outsider.append(utf8(item))
                 elif kind == RECORD:
-                    self._add_field(utf8(item))
+                    texts[item] = None
                 elif item:
                     (self.captions if _CAPTION.fullmatch(item) else self.prose).append(utf8(item))
-            elif kind == RECORD and isinstance(item, (int, float, Decimal)) and not isinstance(item, bool):
-                self.values.append(number(item))
+            elif kind == RECORD and isinstance(item, _NUMBERS) and not isinstance(item, bool):
+                numbers.append(item)
+        self.values.update(map(number, numbers))
+        for text in texts:
+            if _ONE_WORD.fullmatch(text):
+                self.values.add(text.encode())
+            else:
+                self._add_field(utf8(text))
 
     def _add_field(self, value: bytes) -> None:
-        if len(value) <= 20 and value.translate(None, b"-_").isalnum():
-            self.values.append(value)
-            return
         value = value.strip()
         gaps = len(value.split(None, SHORT_WORDS)) - 1
         if gaps < 0:
             return
         if gaps and AT in value and len(value) <= _MAX_LINK and (listed := mailboxes(value)) != [value]:
-            self.values += listed
+            self.values.update(listed)
             if gaps > 3:
                 self.names.append(value)
         elif (
@@ -133,7 +144,7 @@ class Fields:
         ):
             self.prose.append(value)
         else:
-            self.values.append(value)
+            self.values.add(value)
             if len(value) > SHORT_CHARACTERS or _could_instruct(value):
                 self.names.append(value)
 
@@ -157,5 +168,5 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, bytes]]:
                 pending.append((f"{path}.{name if is_name else '*'}", part))
         elif isinstance(item, (list, tuple)):
             pending.extend((f"{path}[]", part) for part in reversed(item))
-        elif isinstance(item, (int, float, Decimal)) and not isinstance(item, bool):
+        elif isinstance(item, _NUMBERS) and not isinstance(item, bool):
             yield path, number(item)

@@ -8,7 +8,7 @@ from typing import Any
 from runlatch.core.provenance import spelling
 from runlatch.core.provenance.fields import EVERY_FIELD, Fields
 from runlatch.core.provenance.sharing import shared_links
-from runlatch.core.provenance.spelling import canonical, runs_of, utf8
+from runlatch.core.provenance.spelling import canonical, canonical_set, runs_of, utf8
 from runlatch.core.rulebook import Tool
 
 MARK_SIZE = 8
@@ -37,14 +37,18 @@ _DATE_OR_TIME = re.compile(rb"\d{4}-\d\d-\d\d(?:t[\d:.+z]*)?|\d\d:\d\d:\d\d")
 _NEXT_SENTENCE = re.compile(rb"(?<=[a-z])\.[A-Z][a-z]+(?=\s)")
 
 
-def digest(key: bytes, value: bytes) -> bytes:
+def digests_of(key: bytes, values: Iterable[bytes]) -> list[bytes]:
     # BLAKE2 has no length extension, so a prefixed key is a sound MAC, at half the cost of its keyed mode.
-    return blake2s(key + value).digest()[:_DIGEST_SIZE]
+    return [blake2s(key + value).digest()[:_DIGEST_SIZE] for value in values]
+
+
+def digest(key: bytes, value: bytes) -> bytes:
+    return digests_of(key, [value])[0]
 
 
 def pack(key: bytes, tag: bytes, values: Iterable[bytes]) -> bytes:
     """Sorted, so that the marks keep no trace of the order of a text."""
-    digests = [blake2s(key + value).digest()[:_DIGEST_SIZE] for value in values]
+    digests = digests_of(key, values)
     digests.sort()
     return tag + tag.join(digests) if digests else b""
 
@@ -54,9 +58,10 @@ def phrases(text: bytes) -> set[bytes]:
 
 
 def disguised(text: bytes) -> set[bytes]:
-    """The values that a text holds once its disguises are off."""
-    plain = spelling.unmask(text)
-    return set() if plain == text else spelling.token_set(plain) | phrases(plain)
+    """The values that come to light once a text's disguises are off, and some that were in plain sight."""
+    if (plain := spelling.unmask(text)) == text:
+        return set()
+    return spelling.token_set(spelling.new_lines(text, plain)) | phrases(plain)
 
 
 def mark_prompt(key: bytes, text: str) -> bytes:
@@ -65,7 +70,7 @@ def mark_prompt(key: bytes, text: str) -> bytes:
     values = spelling.token_set(prompt) | spelling.token_set(_NEXT_SENTENCE.sub(b"", prompt))
     values.update(runs_of(2, spelling.tokens(prompt)), spelling.grouped_numbers(prompt), phrases(prompt))
     values.update(canonical(quoted) for _, quoted in _QUOTED.findall(prompt))
-    values.update(map(canonical, set(prompt.split())))
+    values |= canonical_set(set(prompt.split()))
     stems = set(map(spelling.stem, set(spelling.words(prompt))))
     return pack(key, TEXT, values) + pack(key, STEM, stems)
 
@@ -73,7 +78,7 @@ def mark_prompt(key: bytes, text: str) -> bytes:
 def mark_result(key: bytes, tool: Tool | None, result: Any) -> bytes:
     """The marks of a tool's result or, with no tool, of text that reached the model some other way."""
     fields = Fields(result, tool.outsider_fields if tool else (EVERY_FIELD,))
-    marks = pack(key, VALUE, set(map(canonical, fields.values)))
+    marks = pack(key, VALUE, canonical_set(fields.values))
     if fields.captions:
         marks += pack(key, TEXT, set(map(bytes.lower, fields.captions)))
     flows = tool is not None and bool(tool.labels)
@@ -111,10 +116,10 @@ def _read(prose: list[bytes], names: list[bytes], flows: bool) -> tuple[set[byte
     return found, hints
 
 
-def _parts_of(values: list[bytes]) -> set[bytes]:
+def _parts_of(values: set[bytes]) -> set[bytes]:
     """What shows that a value of several parts, such as a name or `KEY=secret`, is inside an argument."""
     parts: set[bytes] = set()
-    for value in set(values):
+    for value in values:
         if not value.isalnum():
             parts.update(filter(is_distinctive, spelling.pieces(value) - {value.lower()}))
             parts.update(_ASSIGNED.findall(value.lower()))

@@ -183,7 +183,7 @@ class Memory:
 
     def _supplied(self, shelf: Shelf, tool: str, digests: tuple[bytes, ...], tags: tuple[bytes, ...]) -> bool:
         """Whether a tool's results hold one of the values, other than as an echo of its arguments."""
-        for digest in digests:
+        for digest in shelf.sift(digests):
             for tag in tags:
                 if (place := shelf.first(tag + digest)) is not None:
                     passed = self._passed[tool].first(PASSED + digest)

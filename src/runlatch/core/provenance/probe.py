@@ -12,7 +12,7 @@ from msgspec import Struct
 from runlatch.core.provenance import marks, spelling
 from runlatch.core.provenance.fields import PROSE_FIELDS, leaves
 from runlatch.core.provenance.globs import is_trusted_target
-from runlatch.core.provenance.marks import digest, pack
+from runlatch.core.provenance.marks import digest, digests_of, pack
 from runlatch.core.provenance.spelling import canonical, runs_of
 from runlatch.core.registry import Declared, root
 from runlatch.core.rulebook import Tool
@@ -21,6 +21,8 @@ EXTERNAL = "external"
 UNDECLARED = "an undeclared argument"
 
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
+# An amount or a bare address has no parts, no grouping and no disguise.
+_ONE_SPELLING = re.compile(rb"\d++\.\d++|(?!(?i:www))[A-Za-z][\w.@]*+(?<!\.)")
 _ENCODED = re.compile(rb"[A-Za-z\d+/_-]{12,}")
 
 
@@ -182,7 +184,7 @@ class Prober:
         return self._digests(plain), self._digests(unusual)
 
     def _digests(self, values: set[bytes]) -> tuple[bytes, ...]:
-        return tuple([digest(self._key, value) for value in values])
+        return tuple(digests_of(self._key, values))
 
 
 @lru_cache(maxsize=4096)
@@ -203,13 +205,18 @@ def _is_count(value: bytes) -> bool:
 
 def _spellings(value: bytes) -> set[bytes]:
     """Every form in which a tool might give an argument back."""
-    if value.isalnum():
+    if value.isalnum() or _ONE_SPELLING.fullmatch(value):
         return {value.lower()}
     if _is_plain(value):
         return {value.lower(), canonical(value)}
-    forms = {canonical(value)}
-    for text in {value, spelling.unmask(unquote_to_bytes(value))}:
-        forms.update(spelling.token_set(text), spelling.pieces(text), spelling.grouped_numbers(text))
+    return _spellings_of_text(value)
+
+
+def _spellings_of_text(value: bytes) -> set[bytes]:
+    forms, plain = {canonical(value)}, spelling.unmask(unquote_to_bytes(value))
+    text = value if plain == value else value + b"\n" + spelling.new_lines(value, plain)
+    forms.update(spelling.token_set(text), spelling.pieces(text), spelling.grouped_numbers(text))
+    for text in {value, plain}:
         if len(text) <= 256:
             forms.add(canonical(b"".join(text.split())))
     return forms - {b""}

@@ -1,6 +1,7 @@
 """A compact set of marks that knows where each first appeared."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 
 from runlatch.core.provenance.marks import MARK_SIZE
 
@@ -31,15 +32,30 @@ class Shelf:
     def first(self, mark: bytes) -> int | None:
         """The place of the earliest addition that held the mark."""
         if self._heap:
-            self._scans += 1
-            if self._scans > _SCANS_BEFORE_FILING:
-                self._file()
+            self._expect_scans(1)
         # A match astride two marks is as unlikely as a collision of digests.
         bucket = self._buckets.get(mark[1] << 4 | mark[2] >> 4)
         if bucket and (at := bucket.find(mark)) >= 0:
             return int.from_bytes(bucket[at + MARK_SIZE : at + MARK_SIZE + 4])
         at = self._heap.find(mark)
         return self._places[bisect_right(self._ends, at)] if at >= 0 else None
+
+    def sift(self, digests: Sequence[bytes]) -> list[bytes]:
+        """The digests that it holds under any tag. Of a long text's, most are in no mark at all."""
+        if self._heap:
+            self._expect_scans(len(digests))
+        heap, buckets = self._heap, self._buckets
+        return [
+            each
+            for each in digests
+            if buckets.get(each[0] << 4 | each[1] >> 4, b"").find(each) >= 0
+            or (heap and heap.find(each) >= 0)
+        ]
+
+    def _expect_scans(self, count: int) -> None:
+        self._scans += count
+        if self._scans > _SCANS_BEFORE_FILING:
+            self._file()
 
     def _file(self) -> None:
         heap, start = bytes(self._heap), 0

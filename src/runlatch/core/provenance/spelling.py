@@ -39,10 +39,14 @@ _SPACED = re.compile(rb"(?<!\S)\S(?: \S){3,}(?!\S)")
 _SPELT_AT = re.compile(rb" ?[\[(]at[\])] ?| @ ?|@ ", re.IGNORECASE)
 _SPELT_DOT = re.compile(rb" ?[\[(](?:dot|\.)[\])] ?| dot | \. ", re.IGNORECASE)
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z]{2})s?|[A-Z]?[a-z]+")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
-_WIDE_PUNCTUATION = re.compile(
-    "[\u00a0\u00ab\u00bb\u2013\u2014\u2018-\u201f\u2026\u3000\u3001\u300c\u300d\uff0c]"
-)
+_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")  # quicker to seek than with a `+`
+# By first byte: a pattern that opens with a literal is sought many times faster.
+_WIDE_PUNCTUATION = {
+    0xC2: re.compile(rb"\xc2[\xa0\xab\xbb]"),  # a no-break space, and angle quotes
+    0xE2: re.compile(rb"\xe2\x80[\x93\x94\x98-\x9f\xa6]"),  # dashes, curly quotes and an ellipsis
+    0xE3: re.compile(rb"\xe3\x80[\x80\x81\x8c\x8d]"),  # the ideographic space, comma and quotes
+    0xEF: re.compile(rb"\xef\xbc\x8c"),  # a full-width comma
+}
 _LOOK_ALIKES = str.maketrans(
     "\u0430\u0432\u0435\u043a\u043c\u043d\u043e\u0440\u0441\u0442\u0443\u0445\u0455\u0456\u0458\u0501\u04bb"
     "\u051b\u051d\u04cf\u03b1\u03b2\u03b5\u03b9\u03ba\u03bd\u03bf\u03c1\u03c4\u03c5\u03c7\u0131\u0261\u3002",
@@ -58,6 +62,11 @@ _BETWEEN_TOKENS = _blanking('"<>()[]{},;|`*\\')
 _BETWEEN_PIECES = _blanking("\"<>()[]{},;|`*\\'/?&=:#")
 _BETWEEN_WORDS = _blanking(string.punctuation)
 
+# A pattern takes 30 ns a byte to find nothing. A glance at the text's outline spares most such scans.
+_NUMBER_OUTLINE = bytes.maketrans(f"{string.ascii_uppercase}123456789-".encode(), b"A" * 26 + b"0" * 9 + b" ")
+_WORD_OUTLINE = bytes(SPACE if bytes([byte]).isspace() else ord("x") for byte in range(256))
+_BRACKET_OUTLINE = bytes.maketrans(b"ADOT[]", b"adot()")
+
 
 def vocabulary(listed: str) -> frozenset[str]:
     return frozenset(listed.split())
@@ -69,8 +78,13 @@ def utf8(text: str) -> bytes:
 
 def number(value: int | float | Decimal) -> bytes:
     """Spells 7, 7.0 and "7" alike."""
-    if type(value) is Decimal and value.is_finite() and value.adjusted() < 64 and value == int(value):
-        value = int(value)  # a float would round a long id
+    if (
+        type(value) is Decimal
+        and value.is_finite()
+        and value.adjusted() < 64
+        and value == (whole := int(value))
+    ):
+        value = whole  # a float would round a long id
     if isinstance(value, int):
         return b"%d" % value if value.bit_length() < 4096 else b"%x" % value
     return repr(float(value)).removesuffix(".0").encode()
@@ -78,14 +92,24 @@ def number(value: int | float | Decimal) -> bytes:
 
 def canonical(value: bytes) -> bytes:
     """Drops case, a link's scheme and `www.`, and the grouping of an account number."""
-    if value.isalnum() or _ONLY_CASE.fullmatch(value):
-        return value.lower()
+    return value.lower() if value.isalnum() or _ONLY_CASE.fullmatch(value) else _respelt(value)
+
+
+def _respelt(value: bytes) -> bytes:
     value = value.strip()
     if DOT in value and (link := _LINK.fullmatch(value)):
         return link[1].lower() + (link[2] or b"").rstrip(b"/")  # a path keeps its case
     if len(value) > 10 and _GROUPED.fullmatch(value):
         return value.translate(None, b" ()-").lower()
     return b" ".join(value.lstrip(b"#@").lower().split()) or value
+
+
+def canonical_set(values: Iterable[bytes]) -> set[bytes]:
+    """The `canonical` spellings of many values."""
+    return {
+        value.lower() if value.isalnum() or _ONLY_CASE.fullmatch(value) else _respelt(value)
+        for value in values
+    }
 
 
 def mailboxes(value: bytes) -> list[bytes]:
@@ -100,8 +124,10 @@ def mailboxes(value: bytes) -> list[bytes]:
 
 
 def _split(text: bytes, between: bytes) -> list[bytes]:
-    if 0xC2 in text or 0xE2 in text or 0xE3 in text or 0xEF in text:  # how wide punctuation starts
-        text = _WIDE_PUNCTUATION.sub(" ", text.decode(errors="replace")).encode()
+    if not text.isascii():
+        for first, punctuation in _WIDE_PUNCTUATION.items():
+            if first in text:
+                text = punctuation.sub(b" ", text)
     return text.translate(between).split()
 
 
@@ -111,7 +137,10 @@ def _trimmed(token: bytes) -> bytes:
 
 def tokens(text: bytes) -> list[bytes]:
     """The values that stand in a text, in order. A link or an address stays whole."""
-    return [canonical(trimmed) for token in _split(text, _BETWEEN_TOKENS) if (trimmed := _trimmed(token))]
+    split = _split(text, _BETWEEN_TOKENS)
+    return [
+        *filter(None, [token.lower() if token.isalnum() else canonical(_trimmed(token)) for token in split])
+    ]
 
 
 def token_set(text: bytes, *, plain_words: bool = True) -> set[bytes]:
@@ -119,7 +148,8 @@ def token_set(text: bytes, *, plain_words: bool = True) -> set[bytes]:
     split = _split(text, _BETWEEN_TOKENS)
     distinct = set(split if plain_words else filterfalse(bytes.isalpha, split))
     simple = set(filter(bytes.isalnum, distinct))
-    found = {*map(bytes.lower, simple), *map(canonical, map(_trimmed, distinct - simple))}
+    found = canonical_set(set(map(_trimmed, distinct - simple)))
+    found.update(map(bytes.lower, simple))
     found.discard(b"")
     return found if plain_words else set(filterfalse(bytes.isalpha, found))
 
@@ -130,7 +160,10 @@ def pieces(text: bytes) -> set[bytes]:
 
 
 def grouped_numbers(text: bytes) -> list[bytes]:
-    return [canonical(found) for found in _GROUPED.findall(text)]
+    outline = text.translate(_NUMBER_OUTLINE)
+    if b"000 0000" in outline or b"AA00 " in outline or b"+0" in outline:
+        return [canonical(found) for found in _GROUPED.findall(text)]
+    return []
 
 
 def words(text: bytes) -> list[bytes]:
@@ -184,8 +217,20 @@ def fold(text: bytes) -> bytes:
 
 def unmask(text: bytes) -> bytes:
     """Folds a text, and closes up what is s p a c e d or spelt with [at] and [dot]."""
-    text = _SPACED.sub(lambda found: found[0].replace(b" ", b""), fold(text))
-    return _SPELT_DOT.sub(b".", _SPELT_AT.sub(b"@", text))
+    text = fold(text)
+    if b" x x x x " in b" %b " % text.translate(_WORD_OUTLINE):
+        text = _SPACED.sub(lambda found: found[0].replace(b" ", b""), text)
+    outline = text.translate(_BRACKET_OUTLINE)
+    if b"(at)" in outline or (AT in text and (b" @" in text or b"@ " in text)):
+        text = _SPELT_AT.sub(b"@", text)
+    if b"(dot)" in outline or b"(.)" in outline or b" dot " in outline or b" . " in text:
+        text = _SPELT_DOT.sub(b".", text)
+    return text
+
+
+def new_lines(before: bytes, after: bytes) -> bytes:
+    """The lines that an edit changed. No token, piece or number spans two, so only these hold new ones."""
+    return b"\n".join(set(after.split(b"\n")).difference(before.split(b"\n")))
 
 
 def is_address(token: bytes) -> bool:
