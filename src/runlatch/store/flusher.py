@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-from contextlib import suppress
 
 _sync = getattr(os, "fdatasync", os.fsync)
 
@@ -55,11 +54,11 @@ class Flusher:
         covered = self._asked
         self._lock.release()
         try:
-            # SQLite removes the log only after it has synced all of it into the database.
-            with suppress(FileNotFoundError):
-                if self._descriptor is None:
-                    self._descriptor = os.open(self._log, os.O_RDWR)
-                _sync(self._descriptor)
+            if self._descriptor is None:
+                self._descriptor = os.open(self._log, os.O_RDWR)
+            _sync(self._descriptor)
+        except FileNotFoundError:
+            pass  # SQLite removes the log only after it has synced all of it into the database
         finally:
             self._lock.acquire()
         self._synced = covered

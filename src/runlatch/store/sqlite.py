@@ -27,7 +27,6 @@ _PRAGMAS = (
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = NORMAL",  # commits do not sync; `flush` syncs the log, for many of them at once
     "PRAGMA secure_delete = ON",
-    "PRAGMA wal_autocheckpoint = 4000",
 )
 
 
