@@ -43,7 +43,7 @@ def test_the_first_source_names_the_run(guard):
         *((sender, "session"), ({0: 0}, 0)),
     ):
         runs = Runs(guard, Settings(server="s", **run), ANYONE, shared=False)
-        reference = runs.of({"params": {"_meta": meta}}, Sender(**sender)).reference
+        reference = runs.of(meta, Sender(**sender)).reference
         found.append((reference.id.partition("_")[0], reference.identified_by))
         del given[key]
     assert found == [

@@ -161,6 +161,8 @@ class Tenant:
             reads += [(SELECT_ROW, (name, row)) for row in needs.rows]
         if attempt:
             reads.append((_ATTEMPT, (name, f"{run}\n{attempt}")))
+        if self.store.embedded:  # it has no round trip to save
+            return self.store.begin(locks, reads)
         expected = cached.news(name)
         if not cached.key:
             expected.append((WAS_SEALED, (name, run)))

@@ -192,7 +192,8 @@ class Run:
             run=self.reference, tool=tool, arguments={**arguments}, operation_id=operation_id, step=step
         )
         message.deadline_ms = int(deadline * 1000)
-        return self._after_prompt(self._caller.admit(message, self._helpers.get(tool, NO_HELPERS)))
+        steps = self._caller.admit(message, self._helpers.get(tool, NO_HELPERS))
+        return steps if self._prompt is None else self._after_prompt(steps)
 
     def _settle(
         self,

@@ -45,19 +45,18 @@ class Call(Struct):
     passed: str | None = None  # a digest of a task's result, which a client may fetch again
 
 
-class Exchange:
+class Exchange(Struct, eq=False):
     """A message from the client and, for a request, its way to a reply."""
 
-    __slots__ = ("call", "deserted", "key", "left", "message", "run", "sender", "sent", "since")
-
-    def __init__(self, message: Message, sender: Sender, now: float) -> None:
-        self.message, self.sender, self.since = message, sender, now
-        self.key = str(message["id"]) if wire.is_request(message) else None
-        self.run: Run | None = None
-        self.call: Call | None = None
-        self.sent = False
-        self.left = False  # the caller cancelled, and gets no reply
-        self.deserted = False  # the caller closed its end, and may never read the reply
+    message: Message
+    sender: Sender
+    since: float
+    key: str | None  # a request's id, as text
+    run: Run | None = None
+    call: Call | None = None
+    sent: bool = False
+    left: bool = False  # the caller cancelled, and gets no reply
+    deserted: bool = False  # the caller closed its end, and may never read the reply
 
     def outgoing(self) -> Message:
         """The message with the admitted arguments, which may have gained an idempotency key."""
@@ -92,11 +91,12 @@ class Gate:
             return wire.error_reply(request["id"], wire.INVALID_PARAMS, "This connection has no such task.")
         if method != "tools/call" and method not in wire.READS:
             return None
-        run = exchange.run = exchange.run or self.runs.of(request, exchange.sender)
+        meta = wire.meta_of(request)
+        run = exchange.run = exchange.run or self.runs.of(meta, exchange.sender)
         if method != "tools/call" and not declared_tools(self._engine, run.reference, method):
             self._require_open(run, method)
             return None
-        (name, arguments), meta = _as_call(request), wire.meta_of(request)
+        name, arguments = _as_call(request)
         self._refuse_look_alikes(name, arguments)
         call = self._next_round(run, request) if self._rounds else None
         if call is None and meta and self._is_hooked and self._config is not None:
@@ -181,7 +181,7 @@ class Gate:
 
     def _conclude_call(self, run: Run, call: Call, request: Message, reply: Message) -> Message:
         params, result = request["params"], reply.get("result")
-        kind = dig(result, ("resultType",))
+        kind = result.get("resultType") if type(result) is dict else None
         if kind == "input_required" and wire.is_stateless(request):
             assert result is not None
             self._park(_round_key(run, request, result.get("requestState")), call)

@@ -67,26 +67,30 @@ class Runs:
         self._named: Run | None = None
         self._idle: tuple[Run, float] | None = None
 
-    def of(self, message: wire.Message, sender: Sender) -> Run:
-        sources: list[tuple[str, Any]] = [
-            ("credential", sender.claimed_run),
-            ("--run", self._settings.run),
-            ("Runlatch-Run", sender.header_run),
-        ]
-        if meta := wire.meta_of(message):
-            sources += [(f"_meta.{key}", meta[key]) for key in _RUN_KEYS if key in meta]
-        for source, value in sources:
-            if value is not None and value != "":
-                if not wire.is_id(value):
-                    raise InputError(f"The run id in {source} must be text.")
-                run = self._run(str(value), source)
-                self._named = None if self._shared else run
-                return run
+    def of(self, meta: wire.Message, sender: Sender) -> Run:
+        if sender.claimed_run:
+            return self._name(sender.claimed_run, "credential")
+        if self._settings.run:
+            return self._name(self._settings.run, "--run")
+        if sender.header_run:
+            return self._name(sender.header_run, "Runlatch-Run")
+        for key in _RUN_KEYS if meta else ():
+            if (value := meta.get(key)) is not None and value != "":
+                return self._name(value, f"_meta.{key}")
         if self._named is not None:
             return self._named
         if sender.session is not None:  # a session's id is a secret, and a run's is not
             return self._run(f"session_{content_hash(sender.session)[:20]}", "session")
         return self._idle_run()
+
+    def _name(self, value: Any, source: str) -> Run:
+        if not wire.is_id(value):
+            raise InputError(f"The run id in {source} must be text.")
+        run = self._named
+        if run is None or run.id != value or run.reference.identified_by != source:
+            run = self._run(str(value), source)
+        self._named = None if self._shared else run
+        return run
 
     def _idle_run(self) -> Run:
         now, idle = time.time(), self._settings.idle  # the wall clock runs on while a laptop sleeps

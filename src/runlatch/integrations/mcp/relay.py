@@ -60,8 +60,9 @@ class Relay:
 
     def enter(self, message: Message, sender: Sender) -> Exchange | None:
         """The half of `receive` that notes a request, so that it can be cancelled."""
-        exchange = Exchange(message, sender, time.monotonic())
-        if (key := exchange.key) is None:
+        key = str(message["id"]) if wire.is_request(message) else None
+        exchange = Exchange(message, sender, time.monotonic(), key)
+        if key is None:
             if message.get("method") == "notifications/cancelled":
                 self.leave(self._open.get(str(dig(message, ("params", "requestId")))))
             return exchange
@@ -163,7 +164,8 @@ class Relay:
                 abandon(exchange.call, message)
             self._fail(exchange, "The caller left.", arrived=True)
         else:
-            self._conclude(exchange, {**message, "id": exchange.message["id"]})
+            message["id"] = exchange.message["id"]
+            self._conclude(exchange, message)
 
     def on_failure(self, key: str, reason: str, *, arrived: bool) -> None:
         if (exchange := self._claim(key)) is not None:

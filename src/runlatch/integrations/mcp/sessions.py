@@ -130,7 +130,7 @@ class Session:
                 "method": "notifications/cancelled",
                 "params": {"requestId": int(key)},
             }
-            self.relay.forward(Exchange(cancel, Sender(), 0))
+            self.relay.forward(Exchange(cancel, Sender(), 0, None))
 
     def listen(self) -> Stream:
         """The stream for what the server says unasked. A newer one replaces it."""

@@ -63,13 +63,15 @@ class Lines:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """An empty chunk is the end of the stream."""
-        *lines, rest = (chunk or b"\n").split(b"\n")
-        if lines and self._partial:
+        lines = (chunk or b"\n").split(b"\n")
+        rest = lines.pop()
+        if self._partial and lines:
             lines[0] = bytes(self._partial) + lines[0]
             self._partial.clear()
-        self._partial += rest
-        del self._partial[wire.MAX_MESSAGE_BYTES : -wire.EDGE]
-        return [line for line in lines if line and not line.isspace()]
+        if rest:
+            self._partial += rest
+            del self._partial[wire.MAX_MESSAGE_BYTES : -wire.EDGE]
+        return [*filter(bytes.strip, lines)]
 
 
 def read_chunk(descriptor: int) -> bytes:
@@ -80,9 +82,10 @@ def read_chunk(descriptor: int) -> bytes:
 
 
 def write_line(descriptor: int, message: Message) -> None:
-    data = memoryview(encode(message) + b"\n")
-    while data:
-        data = data[os.write(descriptor, data) :]
+    data = encode(message) + b"\n"
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, memoryview(data)[written:])
 
 
 def find_program(command: Sequence[str]) -> str:
@@ -117,10 +120,10 @@ class Process:
         self._watcher.start()
 
     def _read(self) -> None:
-        lines, chunk = Lines(), b"start"
+        lines, chunk, output = Lines(), b"start", self._output.fileno()
         try:
             while chunk:
-                for line in lines.feed(chunk := read_chunk(self._output.fileno())):
+                for line in lines.feed(chunk := read_chunk(output)):
                     hear(self._listener, line)
         finally:
             self._output.close()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -96,10 +97,10 @@ def _id_at_edge(data: bytes) -> Any:
 def _check_nesting(message: Any) -> None:
     level: list[Any] = [message] if type(message) is dict else []
     for _ in range(MAX_NESTING):
-        items = (item for each in level for item in (each.values() if type(each) is dict else each))
-        level = [item for item in items if type(item) is dict or type(item) is list]
-    if level:
-        raise RecursionError
+        items = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
+        if not (level := [item for item in items if type(item) in (dict, list)]):
+            return
+    raise RecursionError
 
 
 def _object(data: bytes) -> Message:
