@@ -67,20 +67,17 @@ NOTHING = Needs()
 class Step:
     """A transaction on one run. Nothing reaches the store until the work has returned."""
 
-    # Most steps leave these as they are.
-    suspension: Suspended | None = None
-    operation: Operation | None = None
-    twins: Sequence[Operation] = ()
-    durable = False
-    replayable = True
-    afterwards: tuple[Callable[[], None], ...] = ()  # once it has committed; they never raise
-
     def __init__(self, tenant: "Tenant", cached: CachedRun, transaction: Transaction) -> None:
         self.tenant, self.transaction, self.now = tenant, transaction, transaction.now
         self.state, self._cached, self._stored = cached.state, cached, cached.state.seq
         self._rows: dict[str, SeriesRow] = {}
         self._due: list[SeriesRow] = []  # rolled at the first use of any, to share an earlier round trip
         self.writes: list[Statement] = []
+        self.suspension: Suspended | None = None
+        self.operation: Operation | None = None
+        self.twins: Sequence[Operation] = ()
+        self.durable, self.replayable = False, True
+        self.afterwards: tuple[Callable[[], None], ...] = ()  # once it has committed; they never raise
 
     def take(self, needs: Needs, results: list[list[Row]]) -> None:
         """Decodes what `Tenant._begin` read for these needs, in the same order."""
@@ -112,8 +109,9 @@ class Step:
         apply(state, link, link_hash(body))
         self._cached.remember(marks)
         kind, tool = _KINDS[type(record)], call.tool if call else None
-        packed = pack_marks(marks) if marks else None
-        self.writes.append((_INSERT_RECORD, (self.record_id, link.at, kind, tool, body, packed)))
+        # sqlite3 binds a bytearray as it is, and first seeks an adapter for bytes.
+        packed = bytearray(pack_marks(marks)) if marks else None
+        self.writes.append((_INSERT_RECORD, (self.record_id, link.at, kind, tool, bytearray(body), packed)))
         if self._rows and call is not None and (standing := movement(record, call)):
             for series in self.tenant.catalog.fed_by(call):
                 self.row(series, call).move(call, standing, self.now)
@@ -137,8 +135,9 @@ class Step:
 
     def save(self, operation: Operation) -> None:
         call, twin = operation.call, operation.call.digest if operation.guards(self.now) else None
+        body = bytearray(encode(operation))
         row = (operation.run, operation.status, twin, operation.read_back_by, operation.changed_at)
-        self.writes.append((_SAVE_OPERATION, (self.tenant.name, call.operation, *row, encode(operation))))
+        self.writes.append((_SAVE_OPERATION, (self.tenant.name, call.operation, *row, body)))
 
     def commit(self, epoch: int) -> None:
         state, cached, writes = self.state, self._cached, self.writes

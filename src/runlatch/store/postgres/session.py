@@ -71,7 +71,7 @@ def _bind(value: Any) -> tuple[int, bytes | None, bool]:
         return _BIGINT, b"%d" % value, False
     if isinstance(value, float):
         return _DOUBLE, repr(value).encode(), False
-    return (_INFERRED, None, False) if value is None else (_BYTEA, value, True)
+    return (_INFERRED, None, False) if value is None else (_BYTEA, bytes(value), True)
 
 
 class Session:
