@@ -47,6 +47,17 @@ def long_run(folder, stack):
     return read, pay
 
 
+def unsettled_run(folder, stack):
+    guard = load_guard(folder)
+    stack.enter_context(guard)
+    run = stack.enter_context(guard.run(agent="bench"))
+    for tool, caller in (("customer_enumeration", reader), ("payment_submit", writer)):
+        start = caller(lambda tool=tool, **arguments: run.admit(tool, arguments))
+        for _ in range(2500):
+            start()
+    return reader(guard.tool(customer_enumeration)), writer(guard.tool(payment_submit))
+
+
 def full_window(folder, stack):
     guard = load_guard(folder, REFERENCE + WINDOW)
     tenant, calls = guard.engine.tenant, 1_000_000
@@ -118,6 +129,7 @@ def many_rules(folder, stack):
 
 CASES = {
     "run": ("100,000 calls in the run", long_run, REFERENCE),
+    "unconfirmed": ("5,000 unconfirmed calls in the run", unsettled_run, REFERENCE),
     "window": ("a million calls in the window", full_window, REFERENCE + WINDOW),
     "store": ("five million records in the store", large_store, REFERENCE),
     "rules": ("1,000 rules over 200 tools", many_rules, REFERENCE),

@@ -1,7 +1,10 @@
 """Tallies of calls, and the bounds on them while some calls are unconfirmed."""
 
+from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import islice
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -78,17 +81,65 @@ class Tally(Struct, array_like=True):
 EMPTY = Tally()
 
 
-class Book(Struct, array_like=True):
+class OpenTally:
+    """The open calls of one subject. A call can leave it, so reading it never walks them."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._calls = 0
+        self._gains: dict[str, Decimal] = {}
+        self._losses: dict[str, Decimal] = {}
+        self._numbers: defaultdict[str, list[Decimal]] = defaultdict(list)  # in order of size
+        self._holders: defaultdict[str, dict[str, int]] = defaultdict(dict)  # how many calls have each value
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        self._calls += 1
+        for name, number in entry.numbers.items():
+            sums = self._gains if number >= 0 else self._losses
+            sums[name] = EXACT.add(sums.get(name, ZERO), number)
+            insort(self._numbers[name], number)
+        for name, values in entry.values.items():
+            holders = self._holders[name]
+            for value in values:
+                holders[value] = holders.get(value, 0) + 1
+
+    def remove(self, entry: Entry) -> None:
+        self._calls -= 1
+        for name, number in entry.numbers.items():
+            sums, numbers = self._gains if number >= 0 else self._losses, self._numbers[name]
+            sums[name] = Decimal(exact(EXACT.subtract(sums[name], number)))  # or 5 would come back as 5.00
+            del numbers[bisect_left(numbers, number)]
+        for name, values in entry.values.items():
+            holders = self._holders[name]
+            for value in values:
+                holders[value] -= 1
+                if not holders[value]:
+                    del holders[value]
+
+    def tally(self) -> Tally:
+        maximums = {name: numbers[-1] for name, numbers in self._numbers.items() if numbers}
+        values = {name: set(islice(holders, MAX_LIST + 1)) for name, holders in self._holders.items()}
+        return Tally(self._calls, dict(self._gains), dict(self._losses), maximums, values)
+
+
+class Book(Struct, array_like=True, dict=True):
     """The tallies of a run or a window, by subject and standing."""
 
     confirmed: dict[str, Tally] = {}
     doubtful: dict[str, Tally] = {}
     open: dict[str, Entry] = {}  # by operation, so that a retry counts once
 
+    def __post_init__(self) -> None:
+        self._open_tallies: dict[str, OpenTally] = {}  # of the subjects that were read; never stored
+
     def move(self, operation: str, entry: Entry, standing: Standing) -> None:
+        if standing == "open" and not entry.subjects:
+            return
+        if self._open_tallies:
+            self._follow(self.open.get(operation), entry if standing == "open" else None)
         if standing == "open":
-            if entry.subjects:
-                self.open[operation] = entry
+            self.open[operation] = entry
             return
         self.open.pop(operation, None)
         if standing != "nowhere":
@@ -100,6 +151,12 @@ class Book(Struct, array_like=True):
                     tally.calls += 1
                 else:
                     tally.add(entry)
+
+    def _follow(self, leaving: Entry | None, joining: Entry | None) -> None:
+        for entry, change in ((leaving, OpenTally.remove), (joining, OpenTally.add)):
+            if entry is not None:
+                for subject in self._open_tallies.keys() & entry.subjects:
+                    change(self._open_tallies[subject], entry)
 
     def read(self, subject: str, measure: Measure, name: str, operation: str, proposed: Entry | None) -> Any:
         """A fact, as if the proposed operation had run; its bounds where they differ."""
@@ -130,10 +187,13 @@ class Book(Struct, array_like=True):
         return largest if unsure is EMPTY else span(largest, max(largest, unsure.maximums.get(name, largest)))
 
     def _unconfirmed(self, subject: str, proposed: str) -> Tally:
-        tally = Tally()
+        if subject not in self._open_tallies:
+            entries = (entry for entry in self.open.values() if subject in entry.subjects)
+            self._open_tallies[subject] = OpenTally(entries)
+        earlier_try = self.open.get(proposed)  # which is left out, so that the operation counts once
+        self._follow(earlier_try, None)
+        tally = self._open_tallies[subject].tally()
+        self._follow(None, earlier_try)
         if subject in self.doubtful:
             tally.merge(self.doubtful[subject])
-        for operation, entry in self.open.items():
-            if subject in entry.subjects and operation != proposed:
-                tally.add(entry)
         return tally
