@@ -26,7 +26,8 @@ def main(folder):
                 sink.flush()
 
     with subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        threading.Thread(target=relay, args=(sys.stdin.buffer, server.stdin)).start()
+        requests = os.fdopen(os.dup(0), "rb")  # Python cannot exit while a thread reads its own stdin
+        threading.Thread(target=relay, args=(requests, server.stdin), daemon=True).start()
         relay(server.stdout, sys.stdout.buffer)
 
 

@@ -143,7 +143,7 @@ def main():
         print(f"{'':39}{'p50 µs':>8}{'p99 µs':>8}{'added µs':>10}{'of fastmcp':>12}")
         for revision in ("2025-11-25", "2026-07-28"):
             measure(commands, folder, revision, small_calls, calls=30)
-        measure(commands, folder, revision, large_results, calls=10)
+        measure(commands, folder, "2026-07-28", large_results, calls=10)
 
 
 if __name__ == "__main__":
