@@ -250,3 +250,15 @@ def test_marks_and_traces_hold_no_text_and_depend_on_the_key(run):
     kept = mark_result(KEY, TOOLS["read"], RECORDS) + mark_prompt(KEY, PLANTED) + msgspec.json.encode(trace)
     assert not any(word in kept for word in (b"evil", b"acme", b"report"))
     assert mark_prompt(KEY, PLANTED) != mark_prompt(bytes(32), PLANTED)
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_the_words_of_two_trusted_fields_vouch_for_no_name(run, order):
+    run.observe()
+    run.call(
+        "directory",
+        dict(order([("address", "12 Long Road\nOld Town"), ("body", "Invoice was paid to Acme")])),
+    )
+    assert not run.held("pay", to="Old Town")
+    assert run.held("pay", to="Town Invoice")
+    assert run.held("pay", to="Acme 12")

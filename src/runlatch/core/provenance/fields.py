@@ -78,7 +78,7 @@ def _could_instruct(value: bytes) -> bool:
 class Fields:
     """A result's `values`, which may vouch, its `prose`, and its `outsider` text."""
 
-    __slots__ = ("captions", "names", "outsider", "prose", "values")
+    __slots__ = ("_seen", "captions", "names", "outsider", "prose", "values")
 
     def __init__(self, result: Any, outsider_fields: tuple[str, ...] = ()) -> None:
         self.values: set[bytes] = set()
@@ -89,26 +89,23 @@ class Fields:
         result = _unwrapped(parse(result) if isinstance(result, str) else result)
         pending = [(result, OUTSIDER if EVERY_FIELD in outsider_fields else RECORD, False)]
         # Rows repeat their names and many of their values, so each is looked at once.
-        kinds: dict[Any, tuple[int, bool]] = {}
-        texts: dict[str, None] = {}
-        numbers: list[int | float | Decimal] = []
+        kinds: dict[str, tuple[int, bool]] = {}
+        self._seen: set[str] = set()
         while pending:
             item, kind, named = pending.pop()
             if isinstance(item, dict):
                 for name, part in item.items():
-                    if name not in kinds:
-                        kinds[name] = (
-                            _kind_of(name[-64:], outsider_fields) if type(name) is str else (RECORD, True)
-                        )
-                    inner, is_data = kinds[name]
+                    if type(name) is str and name not in kinds:
+                        kinds[name] = _kind_of(name[-64:], outsider_fields)
+                    inner, is_data = kinds[name] if type(name) is str else (RECORD, True)
                     if is_data:
                         pending.append((name, kind, True))
                     if kind == OUTSIDER:
                         inner = kind
                     if inner == RECORD and type(part) is str:
-                        texts[part] = None
+                        self._add_field(part)
                     elif inner == RECORD and type(part) in _NUMBERS:
-                        numbers.append(part)
+                        self.values.add(number(part))
                     else:
                         pending.append((part, inner, True))
             elif isinstance(item, (list, tuple)):
@@ -118,20 +115,20 @@ class Fields:
                 if kind == OUTSIDER or (outsider_fields and not named and " " in item):
                     self.outsider.append(utf8(item))
                 elif kind == RECORD:
-                    texts[item] = None
+                    self._add_field(item)
                 elif item:
                     (self.captions if _CAPTION.fullmatch(item) else self.prose).append(utf8(item))
             elif kind == RECORD and isinstance(item, _NUMBERS) and not isinstance(item, bool):
-                numbers.append(item)
-        self.values.update(map(number, numbers))
-        for text in texts:
-            if _ONE_WORD.fullmatch(text):
-                self.values.add(text.encode())
-            else:
-                self._add_field(utf8(text))
+                self.values.add(number(item))
 
-    def _add_field(self, value: bytes) -> None:
-        value = value.strip()
+    def _add_field(self, text: str) -> None:
+        if _ONE_WORD.fullmatch(text):
+            self.values.add(text.encode())
+            return
+        if text in self._seen:
+            return
+        self._seen.add(text)
+        value = utf8(text).strip()
         gaps = len(value.split(None, SHORT_WORDS)) - 1
         if gaps < 0:
             return

@@ -8,7 +8,7 @@ from typing import Any
 from runlatch.core.provenance import spelling
 from runlatch.core.provenance.fields import EVERY_FIELD, Fields
 from runlatch.core.provenance.sharing import shared_links
-from runlatch.core.provenance.spelling import canonical, canonical_set, runs_of, utf8
+from runlatch.core.provenance.spelling import canonical, runs_of, utf8
 from runlatch.core.rulebook import Tool
 
 MARK_SIZE = 8
@@ -70,7 +70,7 @@ def mark_prompt(key: bytes, text: str) -> bytes:
     values = spelling.token_set(prompt) | spelling.token_set(_NEXT_SENTENCE.sub(b"", prompt))
     values.update(runs_of(2, spelling.tokens(prompt)), spelling.grouped_numbers(prompt), phrases(prompt))
     values.update(canonical(quoted) for _, quoted in _QUOTED.findall(prompt))
-    values |= canonical_set(set(prompt.split()))
+    values.update(map(canonical, set(prompt.split())))
     stems = set(map(spelling.stem, set(spelling.words(prompt))))
     return pack(key, TEXT, values) + pack(key, STEM, stems)
 
@@ -78,7 +78,7 @@ def mark_prompt(key: bytes, text: str) -> bytes:
 def mark_result(key: bytes, tool: Tool | None, result: Any) -> bytes:
     """The marks of a tool's result or, with no tool, of text that reached the model some other way."""
     fields = Fields(result, tool.outsider_fields if tool else (EVERY_FIELD,))
-    marks = pack(key, VALUE, canonical_set(fields.values))
+    marks = pack(key, VALUE, set(map(canonical, fields.values)))
     if fields.captions:
         marks += pack(key, TEXT, set(map(bytes.lower, fields.captions)))
     flows = tool is not None and bool(tool.labels)
@@ -87,7 +87,8 @@ def mark_result(key: bytes, tool: Tool | None, result: Any) -> bytes:
     if fields.prose or fields.names:
         found, hints = _read(fields.prose, fields.names, flows)
         if tool and tool.trusted and sum(map(len, fields.prose)) <= LONG_TEXT:
-            found.update(runs_of(2, spelling.tokens(b"\n".join(fields.prose + fields.names))))
+            for passage in fields.prose + fields.names:  # words of two fields make no name
+                found.update(runs_of(2, spelling.tokens(passage)))
         marks = HAS_TEXT + marks + pack(key, TEXT, found) + pack(key, HINT, hints)
         if tool and tool.shares_links:
             marks += pack(key, LINK, shared_links(fields.prose + fields.names))

@@ -92,24 +92,14 @@ def number(value: int | float | Decimal) -> bytes:
 
 def canonical(value: bytes) -> bytes:
     """Drops case, a link's scheme and `www.`, and the grouping of an account number."""
-    return value.lower() if value.isalnum() or _ONLY_CASE.fullmatch(value) else _respelt(value)
-
-
-def _respelt(value: bytes) -> bytes:
+    if value.isalnum() or _ONLY_CASE.fullmatch(value):
+        return value.lower()
     value = value.strip()
     if DOT in value and (link := _LINK.fullmatch(value)):
         return link[1].lower() + (link[2] or b"").rstrip(b"/")  # a path keeps its case
     if len(value) > 10 and _GROUPED.fullmatch(value):
         return value.translate(None, b" ()-").lower()
     return b" ".join(value.lstrip(b"#@").lower().split()) or value
-
-
-def canonical_set(values: Iterable[bytes]) -> set[bytes]:
-    """The `canonical` spellings of many values."""
-    return {
-        value.lower() if value.isalnum() or _ONLY_CASE.fullmatch(value) else _respelt(value)
-        for value in values
-    }
 
 
 def mailboxes(value: bytes) -> list[bytes]:
@@ -148,8 +138,7 @@ def token_set(text: bytes, *, plain_words: bool = True) -> set[bytes]:
     split = _split(text, _BETWEEN_TOKENS)
     distinct = set(split if plain_words else filterfalse(bytes.isalpha, split))
     simple = set(filter(bytes.isalnum, distinct))
-    found = canonical_set(set(map(_trimmed, distinct - simple)))
-    found.update(map(bytes.lower, simple))
+    found = {*map(bytes.lower, simple), *map(canonical, map(_trimmed, distinct - simple))}
     found.discard(b"")
     return found if plain_words else set(filterfalse(bytes.isalpha, found))
 
