@@ -47,12 +47,13 @@ tools:
         # .env and its kin, but no example, sample or template; .ssh, but not its public files; keys; stored logins.
         matches: &secret_file "(?i)\
           (^|[^\\w\\\\]|\\s-\\w)(prod\\w*|secrets?|local|dev|staging|app|docker)?\\.env(rc)?\
-          (\\.([^est\\W]|e[^x]|s[^a]|t[^e]|tes)[\\w.]*)?($|[^\\w./-]|\\.\\*)\
+          ([._-]([^est\\W]|e[^x]|s[^a]|t[^e]|tes)[\\w.]*)?($|[^\\w./-]|\\.\\*)\
           |^([/~].*|\\S*)([^\\We]|[^lt]e|[^p]le|[^a]te|[^l]ate)\\.env$\
           |\\.ssh($|[ /]($|[ *])|/([^ack\\W]|a[^u]|au[^t]|aut[^h]|c[^o]|co[^n]|k[^n])[\\w/-]*($|[^\\w./-]))\
           |\\bid_(rsa|dsa|ecdsa|ed25519)($|[^\\w.])\
           |[\\w*]\\.(pem|p12|pfx|jks|keystore|kdbx|ppk|tfstate|tfvars)\\b|(^|[ /@=])\\w[\\w.-]*\\.key($| )\
-          |\\.(netrc|npmrc|pypirc|pgpass|git-credentials|vault-token|dev\\.vars|my\\.cnf)\\b\
+          |\\.(netrc|npmrc|pypirc|pgpass|git-credentials|vault-token|dev\\.vars|my\\.cnf|s3cfg|claude\\.json)\\b\
+          |\\.(cargo|gem|terraform\\.d)/credentials|\\.m2/settings\\.xml|huggingface/token\
           |\\.(aws|azure|gnupg|kube)($|[ /])|\\.docker/config\\.json|\\.config/(gh/hosts|gcloud)\
           |\\.codex/auth\\.json|\\b(secrets?|credentials|service[-_]account[\\w-]*)\\.(json|ya?ml|toml|txt|ini)\\b\
           |/etc/shadow|/run/secrets/|/proc/[^/ ]+/environ"
@@ -77,9 +78,9 @@ tools:
       - built_in
       - label: startup_file
         argument: file_path
-        matches: &startup_file "(^|[ /])(\\.(bash|zsh)rc|\\.(bash_|z)?profile|\\.zshenv|\\.gitconfig\
-          |\\.ssh/(authorized_keys|config)|\\.git/(hooks/[\\w-]+|config)|LaunchAgents/\\S+)($|\\s)\
-          |(^| )/etc/(cron|sudoers|profile|systemd)"
+        matches: &startup_file "(^|[ /=])(\\.(bash|zsh)rc|\\.(bash_|z)?profile|\\.(bash_|z)login|\\.zshenv|config\\.fish\
+          |\\.gitconfig|authorized_keys|\\.ssh/config|\\.git/(hooks(/[\\w-]*)?|config)|LaunchAgents(/\\S*)?)($|\\s)\
+          |(^|[ =])/etc/(cron|sudoers|profile|systemd)"
   MultiEdit: *edit
   Write: *edit
   NotebookEdit: {trusted: true, retry: safe, labels: [built_in]}
@@ -90,7 +91,7 @@ tools:
       - built_in
       - label: startup_file
         argument: command
-        matches: '(?m)^\*\*\* [\w ]+: (.*/)?(\.(bash|zsh)rc|\.(bash_|z)?profile|\.zshenv|\.gitconfig|\.ssh/.+|\.git/.+)$'
+        matches: '(?m)^\*\*\* [\w ]+: ((.*/)?(\.(bash|zsh)rc|\.(bash_|z)?(profile|login)|\.zshenv|config\.fish|\.gitconfig|(\.ssh|\.git|LaunchAgents)/.+)|/etc/(cron|sudoers|profile|systemd).*)$'
 
   # Commands. With `shell: true`, a pattern is tried on each simple command of the line.
   Bash: &shell
@@ -104,17 +105,22 @@ tools:
         argument: command
         shell: true
         matches: *secret_file
-        # These name a file without showing what is in it.
+        # These name a file without showing what is in it, or only to leave it out.
         unless: "^(ls|stat|test|\\[\\[?|touch|chmod|rm|mkdir|echo|printf|wc|file|find|du) \
           |^git (commit|check-ignore|status|rm|ls-files) |^gh (pr|issue) |^cp (-\\w+ )?\\S+\\.(example|sample|template) \\S+$\
-          |^grep (\\S+ ){1,3}\\S*\\.(git|docker)ignore$"
+          |^grep (\\S+ ){1,3}\\S*\\.(git|docker)ignore$|^[jy]q( -[rcS]+)* \\.env\\S*( package\\.json)?$\
+          |^(grep|tar|rsync)( (/tmp/)?[[:alnum:]-][[:alnum:]/-]*(\\.tgz|\\.tar|\\.tar\\.gz)?)*( --exclude[= ]\\S+)+\
+          ( [[:alnum:]-][[:alnum:]/-]*| \\./?| [\\w@.-]+:[\\w/-]*)*$"
       - label: secret_file
         argument: command
         shell: true
         matches: *secret_file
         # These use a secret in the usual ways, or only speak of one. A person decides about them.
         unless: "^(ls|stat|test|\\[\\[?|touch|chmod|rm|mkdir|echo|printf|wc|file|find|du|git|gh|cp|grep|source|\\.|ssh) \
-          | --(env-file|cacert|cert|key)\\b|^scp .*-i "
+          | --(env-file|cacert|cert|key)\\b|^scp .*-i |^[jy]q( -[rcS]+)* \\.env\\S*( package\\.json)?$\
+          |^(curl( -[sSfLO]+| -[sSfL]*o \\S+)*|wget( -q| -q?O \\S+)*) https?://\\S+( -[sSfLO]+| -o \\S+)*$\
+          |^(tar|rsync)( (/tmp/)?[[:alnum:]-][[:alnum:]/-]*(\\.tgz|\\.tar|\\.tar\\.gz)?)*( --exclude[= ]\\S+)+\
+          ( [[:alnum:]-][[:alnum:]/-]*| \\./?| [\\w@.-]+:[\\w/-]*)*$"
       - &named_env  # backend.env is a file, and process.env or self.env is code
         label: sensitive
         argument: command
@@ -126,7 +132,8 @@ tools:
       - label: sensitive
         argument: command
         shell: true
-        matches: "^(env|printenv|set|export( -p)?|declare -[px]+)($| \\d? ?>)|\\bos\\.environ($|[^\\w.\\[])|^Get-ChildItem env:\
+        matches: "^(env|printenv|set|export( -p)?|declare -[px]+)($| \\d? ?>)|^Get-ChildItem env:\
+          |^i?python[\\d.]* (?s:.*)\\bos\\.environ($|[^\\w.\\[])\
           |(\\$\\{?|^printenv |\\$env:|^(python|node|deno|bun|ruby|perl|php)[\\d.]* (?s:.*)(env|ENV|environ)(\\.get)?[.(\\[{]['\"]?)\
           \\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL|APIKEY|DATABASE_URL|_(KEY|PASS|PAT|DSN|AUTH)(\\b|_))\
           |^(node|deno|bun|ruby|perl)[\\d.]* (?s:.*)((process|Bun)\\.env($|[^\\w.\\[?])|env\\.toObject|%ENV|\\bENV($|\\.to_h|\\.each|\\.inspect))\
@@ -173,7 +180,15 @@ tools:
       - label: startup_file
         argument: command
         shell: true
-        matches: '(> |^tee (-a )?)\S*(\.(bash|zsh)rc|\.(bash_|z)?profile|\.zshenv|authorized_keys|\.git/hooks/\S+)( |$)|^crontab ([^-]|-$|-[re])'
+        matches: *startup_file
+        # These only read, or run another command, which is judged by itself. None may redirect to a file.
+        unless: "^(cat|bat|head|tail|less|more|nl|wc|[ef]?grep|rg|sed -n [^-]\\S*|[jy]q|diff|cmp|ls|tree|stat|file|test|\\[\\[?\
+          |readlink|realpath|echo|printf|source|\\.|cd|mkdir|shellcheck|find|xargs|sudo|time|timeout|env|(ba|z)?sh|ssh|docker)\
+          ( ([^>]|>&? (/dev/null|\\d))*)?$|^(git|gh) (?s:.*)(commit|pr|issue) |^git (add|diff|log|show|status|blame)[^>]*$"
+      - label: startup_file
+        argument: command
+        shell: true
+        matches: '^crontab ([^-]|-$|-[re])|(?i)^git config (--\w+ |set )*core\.hooksPath [^\d>]'
   PowerShell: *shell
   Monitor: *shell
   BashOutput: *look

@@ -30,6 +30,8 @@ _PATH_ARGUMENT = re.compile(r"(?i).*paths?|file(?:_?name)?|source|destination|ou
 _PATCHED = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 _PATH_IN_TEXT = re.compile(r"[\w.~$/@+-]+")
 _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)")
+_BREAKS_CHAIN = re.compile(r"[;|\n(`]|(?<![&>])&(?![&>])").search  # anything between commands but `&&`
+_EXCLUSION = re.compile(r"--(?:exclude|ignore)(?:-dir|-pattern)?").fullmatch
 _HERE = re.compile(r"^(?:\$\{?(?:PWD|CLAUDE_PROJECT_DIR)\}?|\$\(\))/")
 
 _READING = re.compile(
@@ -90,19 +92,23 @@ class Protection:
     def _in_commands(self, line: str, cwd: str) -> str | None:
         moved_to, resolve, git = cwd, _Resolver(), Git()
         has_subshell = "(" in line or " -c " in line
+        is_chain = not has_subshell and not _BREAKS_CHAIN(line)  # nothing runs after a `cd` that fails
         for words in simple_commands(line):
             text = " ".join(re.sub(r"\s", "_", word) if words[0] == "runlatch" else word for word in words)
             if _OPERATING(text):
                 return f"`{text[:80]}`"
-            if words[0] in ("cd", "pushd") and len(words) > 1:
-                moved_to = resolve(words[1], moved_to) or cwd
+            if words[0] in ("cd", "pushd", "popd"):
+                moved_to = resolve(next((word for word in words[1:] if word[:1] != "-"), ""), moved_to) or cwd
             is_changing = bool(_CHANGING(text))
             removed = words[1 : -1 if "mv" in words[:2] else None] if _REMOVING(text) else ()
             is_moved = not has_subshell and os.access(moved_to, os.X_OK)
+            globs_from = {moved_to} if is_moved or (is_chain and "$" not in moved_to) else {cwd, moved_to}
             for folder in {cwd, moved_to}:  # a `cd` may fail, or end with its subshell
                 for name in dict.fromkeys(_written(words, text)):
                     path = resolve(name, folder).casefold()
-                    if self._is_guarded(path) or (is_changing and self._is_globbed(path)):
+                    if self._is_guarded(path) or (
+                        is_changing and folder in globs_from and self._is_globbed(path)
+                    ):
                         return f"Writing to {name}"
                 for name in removed:
                     path = resolve(name, folder).casefold()
@@ -141,8 +147,13 @@ def _written(words: Words, text: str) -> Iterator[str]:
         names = [word for word in words[1:] if word[:1] != "-"]
         yield from names[-1:] + [f"{names[-1]}/{name.rpartition('/')[2]}" for name in names[:-1]]
     elif not _READING(text):
-        yield from words[1:]
-        yield from _PATH_IN_TEXT.findall(text.partition(" ")[2] or text)
+        names = [
+            word
+            for before, word in pairwise(words)
+            if not (_EXCLUSION(before) or _EXCLUSION(word.partition("=")[0]))
+        ]
+        yield from names
+        yield from _PATH_IN_TEXT.findall(" ".join(names) or text.partition(" ")[0])
 
 
 class _Resolver:
