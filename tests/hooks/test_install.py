@@ -75,6 +75,30 @@ def test_a_configuration_for_other_tools_is_extended(tmp_path):
     assert "runlatch.hooks.yaml" in (tmp_path / SETTINGS).read_text()
 
 
+@pytest.mark.parametrize("trusts", ["", "trusted_targets: [ann@acme.example]\n"])
+def test_the_preset_trusts_localhost_unless_its_baseline_says_whom_to_trust(tmp_path, trusts):
+    (base := tmp_path / "runlatch.yaml").write_text(f"{trusts}tools: {{pay: {{}}}}\n")
+    said = " ".join(install.install(tmp_path, base, ["claude-code"], None))
+    targets = load_config(tmp_path / "runlatch.hooks.yaml").rulebook.trusted_targets
+    assert ("http://localhost:*/**" in targets, "localhost" in said.replace(str(tmp_path), "")) == (
+        not trusts,
+        bool(trusts),
+    )
+
+
+@pytest.mark.parametrize("name", [SETTINGS, ".claude/settings.json", "own/settings.json"])
+def test_install_names_the_settings_that_switch_hooks_off(tmp_path, monkeypatch, name):
+    def said():
+        return " ".join(install.install(tmp_path, tmp_path / "runlatch.yaml", ["claude-code"], None))
+
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "own"))
+    (file := tmp_path / name).parent.mkdir()
+    file.write_text('{"disableAllHooks": true}')
+    assert f"out of {file}" in said()
+    (tmp_path / SETTINGS).write_text('{"disableAllHooks": false}')
+    assert "NOT" not in said()
+
+
 def call(project, command="ls", **options):
     event = project.event("PreToolUse", tool_name="Bash", tool_input={"command": command})
     return project.installed(event, cwd="/", **options)

@@ -1,17 +1,19 @@
 """Puts the hooks into a host's settings, and takes them out. Every other byte of the file stays."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from runlatch.config.load import load_config, parse_config
 from runlatch.config.settings import Config
-from runlatch.core.errors import InputError
+from runlatch.core.errors import ConfigError, InputError
 from runlatch.core.values import dig
 from runlatch.integrations.hooks import client
 from runlatch.integrations.hooks.calls import FAILED, Calls
@@ -39,7 +41,7 @@ def command(config: Path, host: str, agent: str | None = None) -> str:
 
 def _configuration(path: Path) -> tuple[Config, str]:
     """The file to pin. One that declares no built-in tool is extended by a second, with the preset."""
-    text = PRESET.read_text(encoding="utf-8")
+    text, remark = PRESET.read_text(encoding="utf-8"), ""
     if path.exists():
         config = load_config(path)
         if is_server(config.store):
@@ -52,16 +54,20 @@ def _configuration(path: Path) -> tuple[Config, str]:
         base, path = path, path.with_name(f"{path.stem}.hooks.yaml")
         if path.exists():
             return load_config(path), f"Kept {path}."
-        # A file cannot trust more than the one that it extends.
-        heading, _, rest = text.partition("\n\n")
-        text = f"{heading}\n\nextends: {json.dumps(base.name)}\n\n" + rest.partition("\n\n")[2]
+        heading, local_targets, rest = text.split("\n\n", 2)
+        heading += f"\n\nextends: {json.dumps(base.name)}"
+        try:
+            parse_config(text := "\n\n".join((heading, local_targets, rest)), path.parent, path.name)
+        except ConfigError:  # it cannot trust more than a baseline that says whom to trust
+            text = f"{heading}\n\n{rest}"
+            remark = f" It trusts localhost only if {base.name} lists that under `trusted_targets`."
     parse_config(text, path.parent, path.name)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
-    return load_config(path), f"Wrote the preset to {path}."
+    return load_config(path), f"Wrote the preset to {path}.{remark}"
 
 
 def _is_ours(hook: Any) -> bool:
@@ -101,6 +107,20 @@ def _exclude(project: Path, name: str, excluded: bool) -> None:
             path.write_bytes(old + entry if excluded else old.replace(entry, b""))
 
 
+def _disabling_file(project: Path) -> Path | None:
+    """The settings that switch Claude Code's hooks off. The first file that says either way decides."""
+    own = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    for path in (
+        project / HOSTS[CLAUDE_CODE].settings,
+        project / ".claude/settings.json",
+        own / "settings.json",
+    ):
+        with suppress(InputError):
+            if (is_disabled := SettingsFile(path).value.get("disableAllHooks")) is not None:
+                return path if is_disabled else None
+    return None
+
+
 def install(project: Path, path: Path, hosts: list[str], agent: str | None) -> Iterator[str]:
     """Yields what to tell the user."""
     if sys.platform == "win32":
@@ -120,8 +140,8 @@ def install(project: Path, path: Path, hosts: list[str], agent: str | None) -> I
         changed = file.save({**file.value, "hooks": events})
         _exclude(project, host.settings, True)
         yield f"{host.title}: the hooks are {'now' if changed else 'already'} in {host.settings}."
-        if file.value.get("disableAllHooks"):
-            yield f"  They will NOT run until you take `disableAllHooks` out of {host.settings}."
+        if name == CLAUDE_CODE and (disabling := _disabling_file(project)):
+            yield f"  They will NOT run until you take `disableAllHooks` out of {disabling}."
         if name == CODEX:
             yield "  Codex runs them only after you trust this project, and the hooks under /hooks."
 
