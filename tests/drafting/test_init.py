@@ -1,5 +1,7 @@
 import json
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,6 +86,8 @@ def test_vouched_runs_give_exact_targets_and_budgets():
         (["torn.json"], "torn.json:2"),
         (["-o", "no/folder.yaml"], "cannot be written"),
         (["--"], "server's command"),
+        (["--server", " "], "takes the command"),
+        (["--server", "a 'b"], "No closing quotation"),
     ],
 )
 def test_bad_input_writes_nothing(arguments, message):
@@ -114,6 +118,20 @@ def test_a_real_mcp_server_is_drafted_and_shows_no_drift():
     tools = load_config().rulebook.tools
     assert (tools["git_status"].effect, tools["git_commit"].effect) == ("read", "write")
     assert runlatch("check", *server).returncode == 0
+
+
+def test_the_rules_of_a_draft_span_its_servers():
+    def server(tool):
+        code = "from mcp.server.mcpserver import MCPServer\n"
+        code += f"server = MCPServer('a')\n@server.tool()\ndef {tool}: ...\nserver.run()"
+        return ["--server", shlex.join([sys.executable, "-c", code])]
+
+    assert runlatch("init", *server("get_secret(name: str)"), *server("send_email(to: str)")).returncode == 0
+    assert "secret-leaves" in (report := runlatch("check").stdout) and "No rule reads" not in report
+
+    draft = Path("runlatch.yaml")
+    draft.write_text(draft.read_text().partition("\nrules:")[0])
+    assert "No rule reads the label 'sensitive'" in runlatch("check").stdout
 
 
 def test_recordings_of_every_format_are_drafted():

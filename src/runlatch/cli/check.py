@@ -129,6 +129,11 @@ def _label_notes(rulebook: "Rulebook") -> Iterator[str]:
     labels = {label for name, tool in rulebook.tools.items() for label in Declared(name, tool).labels}
     readers = repr(([rule.when for p in rulebook.policies for rule in p.rules], rulebook.sequences))
     read = {"external", *(label for label in labels if f"'{label}'" in readers or f".{label}." in readers)}
+    if {"sensitive", "external"} <= labels and "sensitive" not in read:
+        yield (
+            "No rule reads the label 'sensitive', so a secret may go to any target that is vouched for. "
+            "`runlatch init` drafts such rules when it is given all the tools together."
+        )
     for label in sorted(labels - read):
         for nearest in get_close_matches(label.lower(), read, n=1, cutoff=0.8):
             yield f"No rule reads the label '{label}'. Did you mean '{nearest}'?"

@@ -1,6 +1,7 @@
 """`runlatch init`: drafts a configuration."""
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,6 +49,9 @@ class _Init(click.Command):
 @click.command(cls=_Init)
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
 @click.option(
+    "--server", multiple=True, metavar="'COMMAND'", help="An MCP server. Repeat it for each of several."
+)
+@click.option(
     "--vouch",
     is_flag=True,
     help="The transcripts show only wanted behaviour: propose trusted targets and budgets from them.",
@@ -56,11 +60,14 @@ class _Init(click.Command):
     "-o", "--output", metavar="FILE", help="Where to write; - prints. Default: the configuration's path."
 )
 @config_option
-def init(paths: tuple[Path, ...], vouch: bool, output: str | None, command: list[str]) -> None:
+def init(
+    paths: tuple[Path, ...], server: tuple[str, ...], vouch: bool, output: str | None, command: list[str]
+) -> None:
     """Draft a configuration for you to review.
 
     PATHS are files or folders of tool schemas or transcripts. COMMAND starts an MCP server, whose
     tools are listed and never called. With neither, the draft is a starter. No file is overwritten.
+    Draft an agent's servers together, so that the rules span them.
     """
     from runlatch.config.load import parse_config
 
@@ -69,7 +76,8 @@ def init(paths: tuple[Path, ...], vouch: bool, output: str | None, command: list
         raise InputError(
             f"{target}: already exists. Write the draft elsewhere with -o FILE, or print it with -o -."
         )
-    text = _draft(paths, command, vouch)
+    commands = [*map(_words, server), *([command] if command else [])]
+    text = _draft(paths, commands, vouch)
     try:
         tools = parse_config(text, target.parent, "draft.yaml").rulebook.tools
     except ConfigError as error:
@@ -86,14 +94,24 @@ def init(paths: tuple[Path, ...], vouch: bool, output: str | None, command: list
     reads = sum(tool.effect == "read" for tool in tools.values())
     shown = printable(str(target))
     check = "runlatch check" if target == Path("runlatch.yaml") else f"runlatch check -c {shown}"
-    if paths or command:
+    if paths or commands:
         click.echo(f"Wrote {shown}. Tools that read: {reads}. Tools that write: {len(tools) - reads}.")
         click.echo(f"Each declaration is a guess from names: review them, then run `{check}`.")
     else:
         click.echo(f"Wrote {shown} with example tools. Replace them with yours, then run `{check}`.")
 
 
-def _draft(paths: Sequence[Path], command: list[str], vouch: bool) -> str:
+def _words(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"--server {printable(command)}: {error}.") from None
+    if not words:
+        raise InputError("--server takes the command that starts a server.")
+    return words
+
+
+def _draft(paths: Sequence[Path], commands: list[list[str]], vouch: bool) -> str:
     from runlatch.drafting.render import render
     from runlatch.drafting.schemas import schemas_of
     from runlatch.drafting.survey import Survey
@@ -107,12 +125,12 @@ def _draft(paths: Sequence[Path], command: list[str], vouch: bool) -> str:
         for call in calls:
             survey.see_call(call.tool, call.arguments)
         survey.end_run()
-    if command:
+    for command in commands:
         from runlatch.integrations.mcp.listing import list_tools
 
         for schema in schemas_of(list_tools(command), "the server's tool list"):
             survey.see_schema(schema)
-    if not paths and not command:
+    if not paths and not commands:
         for example in _STARTER:
             survey.see_schema(example)
     if not (tools := survey.tools()):

@@ -16,6 +16,7 @@ _HEADER = """\
 #
 #   effect           read, or write
 #   trusted          add `trusted: true` where no stranger can put text in the result
+#   retry            add `retry: safe` where a repeat does no harm, or a failed write waits for a person
 #   labels           sensitive: returns secrets; personal: returns personal data; external: goes outside
 #   targets          the arguments that say where the effect lands
 #   titles           the arguments that name what the call makes

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from runlatch.core.provenance.fields import EVERY_FIELD
 from runlatch.core.provenance.probe import EXTERNAL
 from runlatch.core.provenance.spelling import words_of
@@ -64,7 +66,10 @@ def draft_tool(
         return _interpreter("code", known.NETWORK_CODE, tuple(arguments))
     if _reads(words, verbs, scalars, annotations or {}):
         return _read(name, words, scalars, tuple(arguments))
-    return _write(words, verbs, scalars, tuple(arguments))
+    tool = _write(words, verbs, scalars, tuple(arguments))
+    # The server's word is taken only where a repeat could not send, pay or destroy.
+    is_repeatable = (annotations or {}).get("idempotentHint") is True and not (tool.labels or tool.asked_by)
+    return replace(tool, retry="safe") if is_repeatable else tool
 
 
 def _scalars(path: str, schema: Any, depth: int = 0) -> Iterator[Argument]:

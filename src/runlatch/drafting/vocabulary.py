@@ -108,8 +108,9 @@ MAIL_FORMATS = vocabulary("email idn-email")
 
 # RE2 patterns for labels that depend on an argument.
 SECRET_FILE = (
-    r"(^|[^\w.])\.env(\.(local|prod\w*|dev\w*|staging))?($|[^\w.])|\.(pem|p12|pfx|netrc|npmrc|pypirc|pgpass)\b"
-    r"|\bid_(rsa|ecdsa|ed25519)($|[^.])|\.aws/credentials|\.git-credentials|\.kube/config|/etc/shadow"
+    r"(^|[^\w.])\.env([._-](local|prod\w*|dev\w*|stag\w*|secrets?))?($|[^\w.])|\.(pem|p12|pfx|netrc|npmrc|pypirc|pgpass)\b"
+    r"|\bid_(rsa|ecdsa|ed25519)($|[^.])|\.(aws|cargo|gem)/credentials|\.git-credentials|\.kube/config"
+    r"|\.docker/config\.json|\.claude\.json|\.codex/auth\.json|/etc/shadow"
     r"|\b(secrets?|credentials|passwords?)\.(json|ya?ml|toml|txt|csv)\b"
 )
 NETWORK_COMMAND = r"(^|[\s;&|(`'\x22/])(curl|wget|nc|ncat|socat|scp|sftp|ssh|ftp|telnet|sendmail)\s"
