@@ -33,6 +33,9 @@ EDITOR = """\ufeff{
 \t\t"bare": {"command": "server"},
 \t\t"empty": {"args": [], "command": "server"},
 \t\t"remote": {"type": "http", "url": "https://example.com/mcp", "headers": {"Key": "${input:token}"}},
+\t\t"noted": {"type": "http", "url": "https://example.com/mcp", "headers": {
+\t\t\t// Mine
+\t\t\t"Key":"a"}},
 \t\t"untyped": {"serverUrl": "https://example.com/mcp"},
 \t\t"old": {"type": "sse", "url": "https://example.com/sse"},
 \t\t"signed": {"url": "https://example.com/mcp", "oauth": {}},
@@ -50,6 +53,10 @@ A = "b"
 
 [mcp_servers.bare]
 command = "server"
+
+# A remote one
+[mcp_servers.remote]
+url = "https://example.com/mcp"  # production
 
 # The rest
 [projects."/home/me"]
@@ -89,8 +96,25 @@ def test_toml_keeps_its_comments(tmp_path):
     (file := tmp_path / "config.toml").write_text(CODEX)
     wrap_file(file, CONFIG, None)
     assert all(map(is_wrapped, tomllib.loads(file.read_text())["mcp_servers"].values()))
+    assert "]\n\n# The rest\n[projects" in file.read_text()
     unwrap_file(file)
     assert file.read_text() == CODEX
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_guarded"),
+    [
+        ({"url": "http://mcp.example:3000/mcp", "headers": {"Key": "a"}}, False),
+        ({"url": "HTTP://ann:a@mcp.example/mcp"}, False),
+        ({"url": "http://mcp.example/mcp"}, True),
+        ({"url": "http://localhost:3000/mcp", "headers": {"Key": "a"}}, True),
+        ({"url": "http://[::1]/mcp", "headers": {"Key": "a"}}, True),
+    ],
+)
+def test_an_entry_that_the_proxy_would_refuse_is_left(tmp_path, entry, is_guarded):
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"servers": {"a": entry}}))
+    assert ("NOT guarded" not in wrap_file(file, CONFIG, None)[0]) == is_guarded
+    assert is_wrapped(json.loads(file.read_text())["servers"]["a"]) == is_guarded
 
 
 text = st.text(st.characters(codec="utf-8"), max_size=6)
@@ -101,7 +125,7 @@ entries = st.fixed_dictionaries(
     {"url": st.just("https://example.com/mcp")},
     optional={
         "type": st.just("streamable-http"),
-        "headers": st.dictionaries(text, text),
+        "headers": st.dictionaries(text | st.sampled_from(["--", "--was"]), text),
         "timeout": st.just(5),
     },
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -80,18 +81,25 @@ def _edits(text: str, node: Node, new: Any) -> list[tuple[int, int, str]]:
 
 
 def _member_edits(text: str, node: Node, new: dict[str, Any]) -> list[tuple[int, int, str]]:
-    """Members keep their order. One that goes where another comes is renamed, and none comes first."""
+    """Members keep their order. One that goes where its like comes is renamed, and none comes first."""
     keys, values, names = node.items[::2], node.items[1::2], list(new)[::-1]
     edits, is_first = [], True
+
+    def going_after(number: int) -> Iterator[Node]:
+        return takewhile(lambda key: key.value not in new, (keys[n] for n in range(number + 1, len(keys))))
+
+    def becomes_next(key: Node) -> bool:
+        is_new = bool(names) and names[-1] not in node.value
+        return is_new and type(node.value[key.value]) is type(new[names[-1]])
+
     for number, (key, value) in enumerate(zip(keys, values, strict=True)):
-        if key.value not in new and (not names or names[-1] in node.value):
+        if key.value not in new and not becomes_next(key):
             span = (key.start, keys[number + 1].start) if is_first else (values[number - 1].end, value.end)
             edits.append((*span, ""))
             continue
         name, is_first = names.pop(), False
         edits += _edits(text, key, name) + _edits(text, value, new[name])
-        renames = sum(each.value not in new for each in keys[number + 1 : number + 2])
-        while sum(1 for _ in takewhile(lambda each: each not in node.value, reversed(names))) > renames:
+        while names and names[-1] not in node.value and not any(map(becomes_next, going_after(number))):
             indent = text[text.rfind("\n", 0, key.start) + 1 : key.start]
             gap = ("\r\n" if "\r\n" in text else "\n") + indent if indent.isspace() else " "
             name = names.pop()

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
 import tomllib
 from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
-from itertools import pairwise
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -19,7 +20,7 @@ from runlatch.core.values import dig
 from runlatch.engine.gates import check_name
 from runlatch.integrations.mcp import jsonc
 from runlatch.integrations.mcp.headers import HEADER_VARIABLE
-from runlatch.sdk.address import is_server
+from runlatch.sdk.address import is_loopback, is_server
 
 Entry = dict[str, Any]
 
@@ -27,6 +28,8 @@ MAX_BYTES = 16 << 20
 
 _SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",), ("context_servers",))
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
+_PLAIN_HTTP = re.compile(r"(?i)http://([^/?#]*@)?(\[[^]]*\]|[^/?#:]*)").match  # its user, and its host
+_OPTIONS = ("--config", "--agent", "--name", "--was", "--header", "--upstream")
 _SIGN_IN = ("auth", "token", "header", "env", "args")
 _ALWAYS_PASSED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
 
@@ -74,6 +77,12 @@ def _bridged(entry: Entry, program: str, options: list[str]) -> Entry:
     others = [key for key in entry if key != "headers" and any(word in key.lower() for word in _SIGN_IN)]
     if others or type(headers) is not dict:
         raise _Left(f"NOT guarded: the proxy cannot take over its `{[*others, 'headers'][0]}`")
+    if (
+        (plain := _PLAIN_HTTP(entry[url_key]))
+        and (headers or plain[1])
+        and not is_loopback(plain[2].strip("[]").lower())
+    ):
+        raise _Left("NOT guarded: the proxy sends credentials over https:// only")
     named = [word for name in headers for word in ("--header", name)]
     arguments = [*options, "--was", f"{url_key},{kind}", *named, "--upstream", entry[url_key]]
     changes: dict[str, Entry] = {
@@ -87,10 +96,10 @@ def _bridged(entry: Entry, program: str, options: list[str]) -> Entry:
 def _unwrapped(entry: Entry) -> Entry:
     if not is_wrapped(entry):
         raise _Left("was not guarded")
-    arguments = entry["args"]
-    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    given = {str(option): value for option, value in pairwise(own)}
-    if command := arguments[len(own) + 1 :]:
+    words = iter(entry["args"])
+    own = takewhile(lambda word: word != "--", words)
+    given = {word: next(words, "") for word in own if word in _OPTIONS}  # a value may be "--" too
+    if command := list(words):
         result = _with(entry, {"command": command[0], "args": command[1:]})
         return {key: value for key, value in result.items() if key != "args" or value or "--was" in given}
     environment = entry.get("env", {})
@@ -120,10 +129,19 @@ def _sections(settings: Any) -> Iterator[dict[str, Any]]:
 
 def _changed_toml(text: str, new: Any) -> str:
     import tomlkit
+    from tomlkit.items import Item, Null, Table
 
     def update(table: Any, values: dict[str, Any]) -> None:
+        comments = []
         for key in [key for key in table if key not in values]:
+            if type(table) is Table and isinstance(item := table.item(key), Item) and item.trivia.comment:
+                comments.append(item.trivia)
             del table[key]
+        # The parser files the comments above the next table under this one, and a new key must precede them.
+        body = table.value.body if type(table) is Table else []
+        trailing: list[Any] = []
+        while body and body[-1][0] is None and type(body[-1][1]) is not Null:
+            trailing.insert(0, body.pop())
         for key, value in values.items():
             old = table.get(key)
             if isinstance(old, dict) and type(value) is dict:
@@ -135,6 +153,10 @@ def _changed_toml(text: str, new: Any) -> str:
                     old.insert(0, item)
             elif old != value:
                 table[key] = value
+                if old is None and comments:  # as from `url` to `command`
+                    was, now = comments.pop(0), table.item(key).trivia
+                    now.comment_ws, now.comment = was.comment_ws, was.comment
+        body += trailing
 
     document = tomlkit.parse(text)
     update(document, new)
