@@ -1,6 +1,7 @@
 """The real command on real pipes, with bad input and peers that fail."""
 
 import json
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -150,6 +151,15 @@ def test_the_server_does_not_inherit_the_guards_settings(tmp_path, monkeypatch):
     runlatch("proxy", "sh", "-c", "env > seen", stdin=subprocess.DEVNULL, cwd=tmp_path)
     seen = (tmp_path / "seen").read_text()
     assert ("SERVER_KEY=" in seen, "RUNLATCH_" in seen) == (True, False)
+
+
+def test_the_command_in_the_log_answers_from_any_folder(tmp_path):
+    rule = "rules: [{id: ask, when: action.tool == 'pay', decision: require_approval}]"
+    (config := tmp_path / "my rules.yaml").write_text(f"{CONFIG}\n{rule}")
+    call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "pay"}})
+    log = runlatch("proxy", "-c", config.name, "--wait", "0", "cat", cwd=tmp_path, input=call).stderr
+    command = shlex.split(log.partition("answer with: runlatch ")[2].splitlines()[0])
+    assert runlatch(*command, cwd="/").returncode == 0
 
 
 @pytest.mark.parametrize(

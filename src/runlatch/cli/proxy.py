@@ -115,8 +115,8 @@ def proxy(
 
         serve = partial(serve_http, access=Access(listen, **http))
     with Guard(engine := LiveEngine(config_path())) as guard:
-        engine.reload()
-        serve(guard, replace(settings, follow=engine.follow, hooked=listen is None), connect)
+        config = engine.reload().files[0]
+        serve(guard, replace(settings, config=config, follow=engine.follow, hooked=listen is None), connect)
 
 
 @click.group()

@@ -72,7 +72,7 @@ def row_of(rulebook: Rulebook, agent: str, call: Call, now: int) -> Row:
 
 def _untrusted(call: Call) -> str:
     origins = [
-        f"'{origin.argument}': {origin.why}"
+        (f"'{origin.argument}': {origin.why}" if origin.argument else origin.why)
         + (f" (record {origin.seq}, {origin.tool or 'text'})" if origin.seq is not None else "")
         for origin in (call.trace.origins if call.trace else ())
     ]

@@ -1,6 +1,8 @@
 """Refusals as exceptions. Each has two readers: `for_agent` says what the agent can do next, and
 the exception's text adds the rule, the numbers and the command for a person."""
 
+import shlex
+from pathlib import Path
 from typing import Any
 
 from runlatch.core.errors import RunlatchError, Unavailable
@@ -112,6 +114,12 @@ def refused(verdict: Verdict, withheld: bool = False) -> Refused:
         AlreadyDone if "already_done" in first else OutcomeUnknown if "outcome_unknown" in first else Blocked
     )
     return kind(verdict, withheld)
+
+
+def for_person(error: RunlatchError, config: Path | None) -> str:
+    """Their terminal may be in any folder, so a command names the configuration."""
+    option = "" if config is None else f"-c {shlex.quote(str(config))} "
+    return str(error).replace("with: runlatch ", f"with: runlatch {option}")
 
 
 def store_failed(error: Unavailable, withheld: bool = False) -> StoreFailed:

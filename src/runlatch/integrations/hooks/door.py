@@ -1,7 +1,6 @@
 """Turns a host's events into the engine's steps. A session is one run, with its subagents."""
 
 import re
-import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +19,7 @@ from runlatch.integrations.hooks.hosts import Event, Reply
 from runlatch.integrations.hooks.protection import Protection
 from runlatch.sdk.address import is_server
 from runlatch.sdk.guard import Guard
-from runlatch.sdk.refusals import ApprovalRequired, OutcomeUnknown, Refused
+from runlatch.sdk.refusals import ApprovalRequired, OutcomeUnknown, Refused, for_person
 from runlatch.sdk.run import Run
 from runlatch.sdk.sequence import Ticket
 
@@ -256,8 +255,7 @@ class Door:
         self._calls.forget(call)
 
     def _for_user(self, error: RunlatchError) -> str:
-        """Their terminal may be anywhere, so a command names the configuration."""
-        path = shlex.quote(str(self.config.files[0]))
-        text = f"Runlatch: {error}".replace("with: runlatch ", f"with: runlatch -c {path} ")
+        path = self.config.files[0]
+        text = f"Runlatch: {for_person(error, path)}"
         is_undeclared = isinstance(error, Refused) and "undeclared_tool" in error.reason_codes
         return f"{text}\n  declare it in {path}" if is_undeclared else text

@@ -8,16 +8,17 @@ from runlatch.core.text import printable
 from runlatch.core.values import dig
 from runlatch.engine.pins import Held
 from runlatch.engine.protocol import MAX_NAME, Check, Engine, RunRef
+from runlatch.integrations.mcp.identity import Settings
 from runlatch.integrations.mcp.upstream import note
 from runlatch.integrations.mcp.wire import Message
-from runlatch.sdk.refusals import refused
+from runlatch.sdk.refusals import for_person, refused
 
 
 class Definitions:
     """One connection's view of its server's tools."""
 
-    def __init__(self, engine: Engine, run: RunRef, server: str) -> None:
-        self._engine, self._run, self._server = engine, run, server
+    def __init__(self, engine: Engine, run: RunRef, settings: Settings) -> None:
+        self._engine, self._run, self._settings = engine, run, settings
         self._held: dict[str, Message] = {}
         self._arguments: dict[str, Any] = {}
 
@@ -32,7 +33,7 @@ class Definitions:
         for name, tool in tools.items():
             self._arguments[name] = dig(tool, ("inputSchema", "properties"))
         for each in held.values():
-            note(str(refused(each.verdict)))
+            note(for_person(refused(each.verdict), self._settings.config))
         shown = [held[name].pinned if name in held else tool for name, tool in tools.items()]
         result = {**result, "tools": [tool for tool in shown if tool is not None]}
         return {**result, "ttlMs": 0} if held and "ttlMs" in result else result
@@ -50,7 +51,7 @@ class Definitions:
         return type(known) is dict and arguments <= known.keys()
 
     def _check(self, tools: dict[str, Message], complete: bool) -> dict[str, Held]:
-        listing = {"server": self._server, "tools": tools, "complete": complete}
+        listing = {"server": self._settings.server, "tools": tools, "complete": complete}
         verdict = self._engine.check(Check(run=self._run, kind="definitions", content=listing))
         if not verdict.passed:
             raise refused(verdict)

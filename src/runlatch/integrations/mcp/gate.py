@@ -70,7 +70,7 @@ class Gate:
 
     def __init__(self, guard: Guard, settings: Settings, sender: Sender, shared: bool) -> None:
         self._engine, self.runs = guard.engine, Runs(guard, settings, sender, shared)
-        self.definitions = Definitions(guard.engine, self.runs.owner, settings.server)
+        self.definitions = Definitions(guard.engine, self.runs.owner, settings)
         self._guard, self._follow, self._is_hooked = guard, settings.follow, settings.hooked
         self._config: Config | None = None
         self._lock = threading.Lock()

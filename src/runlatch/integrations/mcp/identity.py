@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -34,6 +35,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     run: str | None = None
     idle: float = 3600
     wait: float = 3
+    config: Path | None = None  # for the commands that a person is shown
     follow: Callable[[], Config] | None = None  # brings the guard up to date with its configuration
     hooked: bool = False  # a hook on this machine may have admitted a call already
 

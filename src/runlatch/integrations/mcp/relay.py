@@ -16,7 +16,7 @@ from runlatch.integrations.mcp.identity import ANYONE, Sender, Settings
 from runlatch.integrations.mcp.upstream import Connect, note
 from runlatch.integrations.mcp.wire import Message
 from runlatch.sdk.guard import Guard
-from runlatch.sdk.refusals import ApprovalRequired, Refused
+from runlatch.sdk.refusals import ApprovalRequired, Refused, for_person
 
 _POLL = 0.1
 _JUDGED = frozenset(("tools/call", "tools/list", *wire.READS))
@@ -43,7 +43,7 @@ class Relay:
         owner: Sender = ANYONE,
         shared: bool = False,
     ) -> None:
-        self._gate, self._wait, self._client = Gate(guard, settings, owner, shared), settings.wait, client
+        self._gate, self._settings, self._client = Gate(guard, settings, owner, shared), settings, client
         self._lock = threading.Lock()
         self._open: dict[str, Exchange] = {}
         self._cancelled: dict[str, Exchange] = {}  # the server may yet reply to these
@@ -218,7 +218,7 @@ class Relay:
     def _refuse(self, exchange: Exchange, error: Exception, can_wait: bool) -> None:
         """Whatever went wrong, the request gets a reply, and nothing passes."""
         if isinstance(error, Refused):
-            note(str(error))
+            note(for_person(error, self._settings.config))
             reply = results.refusal(exchange.message, error.for_agent, error.verdict, error.withheld)
         else:
             cause = str(error) if isinstance(error, RunlatchError) else f"It raised {type(error).__name__}."
@@ -233,7 +233,7 @@ class Relay:
 
     def _waits(self, exchange: Exchange) -> bool:
         is_wanted = not exchange.left and self._ended is None
-        return is_wanted and time.monotonic() < exchange.since + self._wait
+        return is_wanted and time.monotonic() < exchange.since + self._settings.wait
 
     def _await(self, exchange: Exchange, held: ApprovalRequired, pending: Message) -> None:
         """After an answer the call is made again, which spends the approval or releases the output."""
