@@ -1,6 +1,7 @@
 """`mcp wrap` and `mcp unwrap`."""
 
 import json
+import re
 import sys
 import tomllib
 from contextlib import closing
@@ -99,6 +100,33 @@ def test_toml_keeps_its_comments(tmp_path):
     assert "]\n\n# The rest\n[projects" in file.read_text()
     unwrap_file(file)
     assert file.read_text() == CODEX
+
+
+URL = 'url = "https://a.example/mcp"'
+TOML_LAYOUTS = [
+    f'[mcp_servers.x]\n{URL} # one\nheaders = {{ A = "b" }} # two',
+    f'[mcp_servers.x]\n{URL}\n# one\n[mcp_servers.x.headers] # two\n# three\nA = "b" # four',
+    f'[mcp_servers.x]\ntype = "http" # one\n{URL} # two\ntools.x.enabled = true',
+    f"[mcp_servers.x]\n{URL}\n[mcp_servers.x.tools.a] # one\nenabled = true",
+    f"[mcp_servers]\nx.{URL} # one",
+    f'[mcp_servers]\nx.{URL}\nx.type = "http"',
+    f'[mcp_servers]\nx = {{ {URL}, headers = {{ A = "b" }} }} # one',
+    '[mcp_servers]\nx.command = "server" # one\ny = { command = "server" }',
+    '[mcp_servers.x.env]\nA = "b"\n[elsewhere]\n[mcp_servers.x]\ncommand = "server" # one',
+]
+
+
+@pytest.mark.parametrize("layout", TOML_LAYOUTS)
+@pytest.mark.parametrize("rest", ["", "\n", "\n\n# next\n[other]\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_each_toml_layout_keeps_its_values_and_comments(tmp_path, layout, rest, newline):
+    before = (layout + rest).replace("\n", newline)
+    (file := tmp_path / "config.toml").write_bytes(before.encode())
+    wrap_file(file, CONFIG, None)
+    assert is_wrapped(tomllib.loads(file.read_text())["mcp_servers"]["x"])
+    unwrap_file(file)
+    assert tomllib.loads(file.read_text()) == tomllib.loads(before)
+    assert sorted(re.findall(r"# \w+", file.read_text())) == sorted(re.findall(r"# \w+", before))
 
 
 @pytest.mark.parametrize(

@@ -127,40 +127,17 @@ def _sections(settings: Any) -> Iterator[dict[str, Any]]:
         yield from (section for path in _SECTIONS if type(section := dig(scope, path)) is dict)
 
 
-def _changed_toml(text: str, new: Any) -> str:
-    import tomlkit
-    from tomlkit.items import Item, Null, Table
+def _changed(text: str, root: jsonc.Node | None, settings: Any) -> str | None:
+    """None unless the new text reads back as these settings."""
+    from runlatch.integrations.mcp import toml  # tomlkit is slow to load
 
-    def update(table: Any, values: dict[str, Any]) -> None:
-        comments = []
-        for key in [key for key in table if key not in values]:
-            if type(table) is Table and isinstance(item := table.item(key), Item) and item.trivia.comment:
-                comments.append(item.trivia)
-            del table[key]
-        # The parser files the comments above the next table under this one, and a new key must precede them.
-        body = table.value.body if type(table) is Table else []
-        trailing: list[Any] = []
-        while body and body[-1][0] is None and type(body[-1][1]) is not Null:
-            trailing.insert(0, body.pop())
-        for key, value in values.items():
-            old = table.get(key)
-            if isinstance(old, dict) and type(value) is dict:
-                update(old, value)
-            elif isinstance(old, list) and old and value and old != value and key == "args":
-                while len(old) > len(value):  # in place, to keep the comments among them
-                    del old[0]
-                for item in reversed(value[: len(value) - len(old)]):
-                    old.insert(0, item)
-            elif old != value:
-                table[key] = value
-                if old is None and comments:  # as from `url` to `command`
-                    was, now = comments.pop(0), table.item(key).trivia
-                    now.comment_ws, now.comment = was.comment_ws, was.comment
-        body += trailing
-
-    document = tomlkit.parse(text)
-    update(document, new)
-    return tomlkit.dumps(document)
+    try:
+        text = toml.changed(text, settings) if root is None else jsonc.changed(text, root, settings)
+        return (
+            text if (tomllib.loads(text) if root is None else jsonc.parse(text).value) == settings else None
+        )
+    except (ValueError, LookupError):
+        return None
 
 
 def _rewrite(
@@ -199,10 +176,9 @@ def _rewrite(
             lines.append(f"{name}: {outcome}")
     if not is_changed:
         return [*lines, f"{file} is unchanged."]
-    text = _changed_toml(text, settings) if root is None else jsonc.changed(text, root, settings)
-    if (tomllib.loads(text) if root is None else jsonc.parse(text).value) != settings:
+    if (changed := _changed(text, root, settings)) is None:
         raise InputError(f"{file}: its layout cannot be kept, so it is unchanged. Edit it by hand.")
-    replace_file(file, mark + text.encode())
+    replace_file(file, mark + changed.encode())
     return [*lines, f"Wrote {file}. Restart the client."]
 
 
