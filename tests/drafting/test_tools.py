@@ -119,6 +119,15 @@ def test_calls_show_targets_that_names_do_not():
     assert survey.tools()["pigeon"].targets == ("whom", "via.url")
 
 
+@pytest.mark.parametrize("hints", [(True, False), (False, True)])
+def test_the_stricter_hint_holds_where_two_servers_share_a_name(hints):
+    survey = Survey()
+    for hint in hints:
+        annotations = {"readOnlyHint": hint, "idempotentHint": hint}
+        survey.see_schema({"name": "query", "inputSchema": {}, "annotations": annotations})
+    assert (survey.tools()["query"].effect, survey.tools()["query"].retry) == ("write", "reconcile")
+
+
 def test_a_survey_stops_growing():
     survey = Survey()
     for number in range(1000):

@@ -31,7 +31,11 @@ class Survey:
     def see_schema(self, schema: ToolSchema | Mapping[str, Any]) -> None:
         for each in [schema] if isinstance(schema, ToolSchema) else schemas_of([schema]):
             if earlier := self._described.get(each.name):
-                each = replace(each, arguments=earlier.arguments | each.arguments)
+                arguments, hints = (
+                    earlier.arguments | each.arguments,
+                    _stricter(earlier.annotations, each.annotations),
+                )
+                each = replace(each, arguments=arguments, annotations=hints)
             self._make_room(each.name)
             self._described[each.name] = each
 
@@ -77,6 +81,12 @@ class Survey:
         rules = tuple(rule.rule() for rule in draft_rules(tools))
         policy = Policy(id="draft", version="draft", hash=content_hash(rules), rules=rules)
         return Rulebook(tools=tools, policies=(policy,) if rules else ())
+
+
+def _stricter(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """One declaration covers two servers' tools of the same name, so the stricter hints hold."""
+    strict = {"readOnlyHint": False, "idempotentHint": False, "destructiveHint": True}
+    return one | other | {hint: value for hint, value in strict.items() if one.get(hint) is value}
 
 
 class _Shape:

@@ -67,7 +67,7 @@ def draft_tool(
     if _reads(words, verbs, scalars, annotations or {}):
         return _read(name, words, scalars, tuple(arguments))
     tool = _write(words, verbs, scalars, tuple(arguments))
-    # The server's word is taken only where a repeat could not send, pay or destroy.
+    # The server's word is taken only where the tool's name is not that of sending, paying or deleting.
     is_repeatable = (annotations or {}).get("idempotentHint") is True and not (tool.labels or tool.asked_by)
     return replace(tool, retry="safe") if is_repeatable else tool
 
