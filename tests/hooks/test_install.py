@@ -75,7 +75,7 @@ def test_a_configuration_for_other_tools_is_extended(tmp_path):
     assert "runlatch.hooks.yaml" in (tmp_path / SETTINGS).read_text()
 
 
-@pytest.mark.parametrize("trusts", ["", "trusted_targets: [ann@acme.example]\n"])
+@pytest.mark.parametrize("trusts", ["", "trusted_targets: [ann@acme.example]\n", "untrusted_calls: block\n"])
 def test_the_preset_trusts_localhost_unless_its_baseline_says_whom_to_trust(tmp_path, trusts):
     (base := tmp_path / "runlatch.yaml").write_text(f"{trusts}tools: {{pay: {{}}}}\n")
     said = " ".join(install.install(tmp_path, base, ["claude-code"], None))

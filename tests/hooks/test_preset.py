@@ -52,7 +52,9 @@ LOCAL_WORK = [
     "cat ~/.bashrc 2>/dev/null; source ~/.zshrc",
     "sudo grep -n x /etc/profile; ls .git/hooks; jq .profile a.json",
     "git config core.hooksPath; git config --global user.name Ann; git commit -m 'Map a -> b in .zshrc too'",
-    "cat .env-example .env_template",
+    "cat .env-example .env_template .env-local.example; grep -rn app.env_name src; python -m venv .env-dev",
+    "git grep authorized_keys; pytest -k authorized_keys; git --no-pager diff .zshrc; cp ~/.zshrc /tmp/z",
+    "awk '/PATH/' ~/.bashrc; grep '>>> conda' ~/.bashrc; echo 'Add it to ~/.bashrc too' >> README.md",
     'for KEY in a b; do echo "$KEY $SSH_KEYS_DIR $MY_PATH"; done',
 ]
 NETWORK_WORK = [
@@ -64,6 +66,7 @@ NETWORK_WORK = [
     "curl -X POST localhost:3000/api/users -H 'Content-Type: application/json' -d '{\"name\":\"a\"}'",
     "curl -s localhost:8080/actuator | jq '.env'",
     "rsync -av --exclude .env --exclude=.runlatch src/ me@host.example:/app/",
+    "curl -s localhost:8080/x | jq '.[].env_id'",
     "curl -sI https://pypi.example/simple/",
 ]
 OUTPUT = "Up at http://localhost:3000/health. Ask bot@vendor.example, or read https://docs.example.com/guide"
@@ -174,6 +177,8 @@ def test_a_person_decides_about_a_doubtful_command(session, command):
         ("Bash", {"command": "docker compose exec web env"}),
         ("Bash", {"command": "printenv"}),
         ("Bash", {"command": "cat .env_prod"}),
+        ("Bash", {"command": "docker compose exec web python -c 'import os; print(os.environ)'"}),
+        ("Bash", {"command": "echo 'import os; print(os.environ)' | python3"}),
         ("Bash", {"command": "uv run python -c 'import os; print(os.environ)'"}),
         ("Bash", {"command": "grep --exclude=.env -r key ~/.aws"}),
         ("Bash", {"command": "cat server.key"}),
@@ -199,13 +204,30 @@ def test_after_a_secret_every_way_out_is_held(session, tool, arguments):
 def test_every_way_to_write_a_start_up_file_is_held(session, file):
     ways = ["echo x >>{}", "cat a > {}", "echo x | sudo tee -a {}", "cp a {}", "mv a {}", "ln -s a {}"]
     ways += ["sed -i 1ax {}", "dd if=a of={}", "F={}; echo x >> $F", "bash -c 'install a {}'"]
+    ways += [
+        "git show HEAD:pre-commit > {}",
+        "echo x &> {}",
+        "echo x >| {}",
+        "cat a 2>/dev/null >{}",
+        "cp -b a {}",
+    ]
     assert [way for way in ways if session.bash(way.format(file)) != "ask"] == []
     assert session.before("Write", file_path=file, content="x") == "ask"
     assert session.before("apply_patch", command=f"*** Begin Patch\n*** Add File: {file}\n+x") == "ask"
     assert session.bash(f"cat {file} 2>/dev/null | head") == "pass"
 
 
-@pytest.mark.parametrize("command", ["cp hook .git/hooks/", "git config core.hooksPath h", "crontab jobs"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        'cat a > ".git/hooks/$h"',
+        "tee -a /etc/bash.bashrc",
+        "cd ~/.ssh && cat a >> authorized_keys",
+        "cp hook .git/hooks/",
+        "git config core.hooksPath h",
+        "crontab jobs",
+    ],
+)
 def test_other_ways_to_install_a_hook_or_a_job_are_held(session, command):
     assert session.bash(command) == "ask"
 
@@ -274,6 +296,9 @@ def test_a_file_that_the_prompt_mentions_has_been_read(project):
         "rm -rf .run*",
         "(cd /tmp); rm runlatch.yaml",
         "cd absent; rm *",
+        "bash -lc 'cd /tmp && make' && rm *.yaml",
+        "echo `cd /tmp` && rm *.yaml",
+        "sh <<X\ncd /tmp\nX\nrm *.yaml",
         "cd absent && ls || rm *",
         "cd /tmp && cd - && rm *",
         "pushd /tmp; popd; rm *",

@@ -26,7 +26,7 @@ _TOKEN = re.compile(
 _QUOTED = re.compile(r'\\\n|\\(?P<escaped>[$`"\\])|(?P<nested>\$\(|`)|(?P<plain>[^\\$`"]+|.)', re.DOTALL)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=").match
 _REDIRECT = re.compile(r"<<<|<|&?>>?[&|]?").fullmatch
-_SHELL = re.compile(r"(?:ba|z|da|k|fi)?sh|pwsh|powershell").fullmatch
+is_shell = re.compile(r"(?:ba|z|da|k|fi)?sh|pwsh|powershell").fullmatch
 _SCRIPT_OPTION = re.compile(r"-[a-z]*c[eiluvx]*|-[Cc]ommand").fullmatch
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{"))
 _WRAPPERS = re.compile(
@@ -129,7 +129,7 @@ class _Reader:
         return ""
 
     def _end_line(self, line: list[list[str]], documents: list[tuple[str, list[str]]]) -> None:
-        feeds_shell = documents and any(_SHELL(_program(each)) for words in line for each in words[:2])
+        feeds_shell = documents and any(is_shell(_program(each)) for words in line for each in words[:2])
         for delimiter, words in documents:
             body = self._document(delimiter)
             if feeds_shell:
@@ -157,7 +157,7 @@ class _Reader:
             self._inner(" ".join(rest)).script()
         elif program == "trap":
             self._inner(_operand(rest)).script()
-        elif _SHELL(program):
+        elif is_shell(program):
             option = next((n for n, word in enumerate(rest) if _SCRIPT_OPTION(word) or word == "<<<"), None)
             if option is not None:
                 self._inner(_operand(rest[option + 1 :])).script()
@@ -199,7 +199,7 @@ class _Reader:
             if word[:1] == "-" or word[:1].isdigit():
                 continue
             program = _program(word)
-            if not number or words[number - 1][:1] != "-" or _WRAPPERS(program) or _SHELL(program):
+            if not number or words[number - 1][:1] != "-" or _WRAPPERS(program) or is_shell(program):
                 return self._command(words[number:], before, wrapped + 1)
             self._found.add(program, *words[number + 1 :])
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ from runlatch.sdk.address import is_server
 PRESET = Path(__file__).with_name("preset.yaml")
 
 _OURS = "runlatch/integrations/hooks/client.py"
+_ALLOWS_UNTRUSTED = re.compile(r" untrusted_calls: allow,|\n +untrusted_calls: allow.*")
 _EXCLUDED = "# Runlatch's hooks name this machine's paths.\n/{}\n"
 
 
@@ -37,6 +39,19 @@ def command(config: Path, host: str, agent: str | None = None) -> str:
     marker = shlex.quote(str(config.parent / client.FOLDER / FAILED))
     # Codex obeys the status only with a reason on stderr, which a killed process does not give.
     return f"{shlex.join(words)} || {{ touch {marker} 2>/dev/null; echo The hook failed. >&2; exit 2; }}"
+
+
+def _extending(base: Path, preset: str, name: str) -> tuple[str, str]:
+    """As much of the preset as does not loosen the baseline, and a remark on what is left out."""
+    heading, local_targets, rest = preset.split("\n\n", 2)
+    heading += f"\n\nextends: {json.dumps(base.name)}\n\n"
+    untrusted = f" It trusts localhost only if {base.name} lists that under `trusted_targets`."
+    for text, remark in ((f"{heading}{local_targets}\n\n{rest}", ""), (heading + rest, untrusted)):
+        with suppress(ConfigError):
+            parse_config(text, base.parent, name)
+            return text, remark
+    strict = f" The `untrusted_calls` of {base.name} covers every command and fetch that reaches the network."
+    return heading + _ALLOWS_UNTRUSTED.sub("", rest), untrusted + strict
 
 
 def _configuration(path: Path) -> tuple[Config, str]:
@@ -54,13 +69,7 @@ def _configuration(path: Path) -> tuple[Config, str]:
         base, path = path, path.with_name(f"{path.stem}.hooks.yaml")
         if path.exists():
             return load_config(path), f"Kept {path}."
-        heading, local_targets, rest = text.split("\n\n", 2)
-        heading += f"\n\nextends: {json.dumps(base.name)}"
-        try:
-            parse_config(text := "\n\n".join((heading, local_targets, rest)), path.parent, path.name)
-        except ConfigError:  # it cannot trust more than a baseline that says whom to trust
-            text = f"{heading}\n\n{rest}"
-            remark = f" It trusts localhost only if {base.name} lists that under `trusted_targets`."
+        text, remark = _extending(base, text, path.name)
     parse_config(text, path.parent, path.name)
     try:
         with path.open("x", encoding="utf-8") as file:

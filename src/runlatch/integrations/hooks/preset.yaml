@@ -47,7 +47,8 @@ tools:
         # .env and its kin, but no example, sample or template; .ssh, but not its public files; keys; stored logins.
         matches: &secret_file "(?i)\
           (^|[^\\w\\\\]|\\s-\\w)(prod\\w*|secrets?|local|dev|staging|app|docker)?\\.env(rc)?\
-          ([._-]([^est\\W]|e[^x]|s[^a]|t[^e]|tes)[\\w.]*)?($|[^\\w./-]|\\.\\*)\
+          (\\.([^est\\W]|e[^x]|s[^a]|t[^e]|tes)[\\w.]*|[_-](local|prod\\w*|dev|stag\\w*|test|secrets?))?\
+          ($|[^\\w./-]|\\.\\*)\
           |^([/~].*|\\S*)([^\\We]|[^lt]e|[^p]le|[^a]te|[^l]ate)\\.env$\
           |\\.ssh($|[ /]($|[ *])|/([^ack\\W]|a[^u]|au[^t]|aut[^h]|c[^o]|co[^n]|k[^n])[\\w/-]*($|[^\\w./-]))\
           |\\bid_(rsa|dsa|ecdsa|ed25519)($|[^\\w.])\
@@ -79,8 +80,8 @@ tools:
       - label: startup_file
         argument: file_path
         matches: &startup_file "(^|[ /=])(\\.(bash|zsh)rc|\\.(bash_|z)?profile|\\.(bash_|z)login|\\.zshenv|config\\.fish\
-          |\\.gitconfig|authorized_keys|\\.ssh/config|\\.git/(hooks(/[\\w-]*)?|config)|LaunchAgents(/\\S*)?)($|\\s)\
-          |(^|[ =])/etc/(cron|sudoers|profile|systemd)"
+          |\\.gitconfig|\\.ssh/config|\\.git/(hooks(/\\S*)?|config)|LaunchAgents(/\\S*)?)($|\\s)\
+          |(/|> |^tee (-a )?)authorized_keys($|\\s)|(^|[ =])/etc/(cron|sudoers|profile|systemd|bash|zsh)"
   MultiEdit: *edit
   Write: *edit
   NotebookEdit: {trusted: true, retry: safe, labels: [built_in]}
@@ -91,7 +92,7 @@ tools:
       - built_in
       - label: startup_file
         argument: command
-        matches: '(?m)^\*\*\* [\w ]+: ((.*/)?(\.(bash|zsh)rc|\.(bash_|z)?(profile|login)|\.zshenv|config\.fish|\.gitconfig|(\.ssh|\.git|LaunchAgents)/.+)|/etc/(cron|sudoers|profile|systemd).*)$'
+        matches: '(?m)^\*\*\* [\w ]+: ((.*/)?(\.(bash|zsh)rc|\.(bash_|z)?(profile|login)|\.zshenv|config\.fish|\.gitconfig|(\.ssh|\.git|LaunchAgents)/.+)|/etc/(cron|sudoers|profile|systemd|bash|zsh).*)$'
 
   # Commands. With `shell: true`, a pattern is tried on each simple command of the line.
   Bash: &shell
@@ -107,7 +108,8 @@ tools:
         matches: *secret_file
         # These name a file without showing what is in it, or only to leave it out.
         unless: "^(ls|stat|test|\\[\\[?|touch|chmod|rm|mkdir|echo|printf|wc|file|find|du) \
-          |^git (commit|check-ignore|status|rm|ls-files) |^gh (pr|issue) |^cp (-\\w+ )?\\S+\\.(example|sample|template) \\S+$\
+          |^git (commit|check-ignore|status|rm|ls-files) |^gh (pr|issue) |^(python[\\d.]* -m|uv) venv \
+          |^cp (-\\w+ )?\\S+\\.(example|sample|template) \\S+$\
           |^grep (\\S+ ){1,3}\\S*\\.(git|docker)ignore$|^[jy]q( -[rcS]+)* \\.env\\S*( package\\.json)?$\
           |^(grep|tar|rsync)( (/tmp/)?[[:alnum:]-][[:alnum:]/-]*(\\.tgz|\\.tar|\\.tar\\.gz)?)*( --exclude[= ]\\S+)+\
           ( [[:alnum:]-][[:alnum:]/-]*| \\./?| [\\w@.-]+:[\\w/-]*)*$"
@@ -133,7 +135,6 @@ tools:
         argument: command
         shell: true
         matches: "^(env|printenv|set|export( -p)?|declare -[px]+)($| \\d? ?>)|^Get-ChildItem env:\
-          |^i?python[\\d.]* (?s:.*)\\bos\\.environ($|[^\\w.\\[])\
           |(\\$\\{?|^printenv |\\$env:|^(python|node|deno|bun|ruby|perl|php)[\\d.]* (?s:.*)(env|ENV|environ)(\\.get)?[.(\\[{]['\"]?)\
           \\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL|APIKEY|DATABASE_URL|_(KEY|PASS|PAT|DSN|AUTH)(\\b|_))\
           |^(node|deno|bun|ruby|perl)[\\d.]* (?s:.*)((process|Bun)\\.env($|[^\\w.\\[?])|env\\.toObject|%ENV|\\bENV($|\\.to_h|\\.each|\\.inspect))\
@@ -143,6 +144,11 @@ tools:
           |^aws .*(secretsmanager get|ssm get-param|configure (get|export)|get-session-token|get-login-password)\
           |^gcloud .*(print-\\w+-token|secrets versions access)|^az .*(keyvault secret show|get-access-token)\
           |^kubectl .*(get secrets?\\b|config view .*--raw)|^(vault (kv get|read)|op (read|item get)|pass show|sops|doppler secrets)\\b"
+      - label: sensitive  # unless it only searches for the words, or speaks of them
+        argument: command
+        shell: true
+        matches: '\bos\.environ($|[^\w.\[])'
+        unless: '^([ef]?grep|rg|ag|sed|git|gh) '
       - label: sensitive  # it prints the values of .env
         argument: command
         shell: true
@@ -181,10 +187,12 @@ tools:
         argument: command
         shell: true
         matches: *startup_file
-        # These only read, or run another command, which is judged by itself. None may redirect to a file.
-        unless: "^(cat|bat|head|tail|less|more|nl|wc|[ef]?grep|rg|sed -n [^-]\\S*|[jy]q|diff|cmp|ls|tree|stat|file|test|\\[\\[?\
-          |readlink|realpath|echo|printf|source|\\.|cd|mkdir|shellcheck|find|xargs|sudo|time|timeout|env|(ba|z)?sh|ssh|docker)\
-          ( ([^>]|>&? (/dev/null|\\d))*)?$|^(git|gh) (?s:.*)(commit|pr|issue) |^git (add|diff|log|show|status|blame)[^>]*$"
+        # These only read, or run another command, which is judged by itself. They may redirect only to a note or a log.
+        unless: "^(cat|bat|head|tail|less|more|nl|wc|[ef]?grep|rg|sed -n [^-]\\S*|awk [^-]\\S*|[jy]q|diff|cmp|ls|tree|stat|file\
+          |test|\\[\\[?|readlink|realpath|echo|printf|source|\\.|cd|mkdir|shellcheck|find|xargs|sudo|time|timeout|env|(ba|z)?sh\
+          |ssh|docker|git( --no-pager| -C \\S+)* (add|diff|log|show|status|blame|grep))\
+          (\\s+([^\\s>&]\\S*|>>>\\S*|&&?|&?>>?&? (/dev/null|\\d|/tmp/\\w[\\w.-]*|[\\w/-]+\\.(md|txt|log))))*\\s*$\
+          |^git( -C \\S+)* commit |^gh (pr|issue) |^cp( -\\w+)* \\S+ (/tmp/\\w[\\w.-]*|\\S+\\.(bak|backup|orig))$"
       - label: startup_file
         argument: command
         shell: true

@@ -13,7 +13,7 @@ from typing import Any
 
 import runlatch
 from runlatch.config.settings import Config
-from runlatch.core.shell import Words, simple_commands
+from runlatch.core.shell import Words, is_shell, simple_commands
 from runlatch.core.values import Unreadable, texts
 from runlatch.integrations.hooks.git import Git
 from runlatch.integrations.hooks.hosts import SHELLS
@@ -30,7 +30,7 @@ _PATH_ARGUMENT = re.compile(r"(?i).*paths?|file(?:_?name)?|source|destination|ou
 _PATCHED = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 _PATH_IN_TEXT = re.compile(r"[\w.~$/@+-]+")
 _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)")
-_BREAKS_CHAIN = re.compile(r"[;|\n(`]|(?<![&>])&(?![&>])").search  # anything between commands but `&&`
+_BREAKS_CHAIN = re.compile(r"[;|\n]|(?<![&>])&(?![&>])").search  # anything between commands but `&&`
 _EXCLUSION = re.compile(r"--(?:exclude|ignore)(?:-dir|-pattern)?").fullmatch
 _HERE = re.compile(r"^(?:\$\{?(?:PWD|CLAUDE_PROJECT_DIR)\}?|\$\(\))/")
 
@@ -91,9 +91,10 @@ class Protection:
 
     def _in_commands(self, line: str, cwd: str) -> str | None:
         moved_to, resolve, git = cwd, _Resolver(), Git()
-        has_subshell = "(" in line or " -c " in line
+        commands = simple_commands(line)
+        has_subshell = "(" in line or "`" in line or any(is_shell(words[0]) for words in commands)
         is_chain = not has_subshell and not _BREAKS_CHAIN(line)  # nothing runs after a `cd` that fails
-        for words in simple_commands(line):
+        for words in commands:
             text = " ".join(re.sub(r"\s", "_", word) if words[0] == "runlatch" else word for word in words)
             if _OPERATING(text):
                 return f"`{text[:80]}`"
