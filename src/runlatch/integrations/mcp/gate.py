@@ -181,7 +181,7 @@ class Gate:
 
     def _conclude_call(self, run: Run, call: Call, request: Message, reply: Message) -> Message:
         params, result = request["params"], reply.get("result")
-        kind = result.get("resultType") if type(result) is dict else None
+        kind = dig(result, ("resultType",))
         if kind == "input_required" and wire.is_stateless(request):
             assert result is not None
             self._park(_round_key(run, request, result.get("requestState")), call)

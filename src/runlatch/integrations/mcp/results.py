@@ -112,7 +112,7 @@ def ending_of(reply: Message, tool: str) -> Ending:
     if tool in wire.READS:
         return Ending("success", _parsed(text_read(tool, reply["result"])))
     output = output_of(reply["result"])
-    if type(reply["result"]) is not dict or not reply["result"].get("isError"):
+    if not dig(reply, ("result", "isError")):
         return Ending("success", output)
     codes = (dig(output, path) for path in (("code",), ("error", "code")))
     return Ending("error", output, ("isError", *(str(code) for code in codes if wire.is_id(code))))
