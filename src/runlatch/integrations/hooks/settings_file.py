@@ -8,26 +8,21 @@ from typing import Any
 
 from runlatch.core.errors import InputError
 from runlatch.integrations.mcp.jsonc import Node, parse
-from runlatch.integrations.mcp.wrapping import MAX_BYTES, replace_file
+from runlatch.integrations.user_files import read_file, replace_file
 
 _NEW = "{\n}\n"
+
+
+def _parsed(saved: str) -> tuple[str, str, Node]:
+    """The text as it is saved, the text to change, which is never blank, and its value."""
+    text = saved if saved.strip("\ufeff \t\r\n") else _NEW
+    return saved, text, parse(text)
 
 
 class SettingsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            if path.exists() and path.stat().st_size > MAX_BYTES:
-                raise InputError(f"{path}: the file is larger than {MAX_BYTES >> 20} MiB.")
-            text = path.read_bytes().decode() if path.exists() else ""
-            self._text = text if text.strip("\ufeff \t\r\n") else _NEW
-            self._root = parse(self._text)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.") from None
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}:{error.lineno}: this is not JSON: {error.msg}.") from None
+        text, self._text, self._root = read_file(path, _parsed, may_be_absent=True)
         if type(self._root.value) is not dict:
             raise InputError(f"{path}: the settings must be a JSON object.")
         self.value: dict[str, Any] = self._root.value

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 import tomllib
 from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
@@ -20,11 +19,10 @@ from runlatch.core.values import dig
 from runlatch.engine.gates import check_name
 from runlatch.integrations.mcp import jsonc
 from runlatch.integrations.mcp.headers import HEADER_VARIABLE
+from runlatch.integrations.user_files import read_file, replace_file
 from runlatch.sdk.address import is_loopback, is_server
 
 Entry = dict[str, Any]
-
-MAX_BYTES = 16 << 20
 
 _SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",), ("context_servers",))
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
@@ -129,36 +127,27 @@ def _sections(settings: Any) -> Iterator[dict[str, Any]]:
 
 def _changed(text: str, root: jsonc.Node | None, settings: Any) -> str | None:
     """None unless the new text reads back as these settings."""
-    from runlatch.integrations.mcp import toml  # tomlkit is slow to load
-
     try:
-        text = toml.changed(text, settings) if root is None else jsonc.changed(text, root, settings)
-        return (
-            text if (tomllib.loads(text) if root is None else jsonc.parse(text).value) == settings else None
-        )
+        if root is None:
+            from runlatch.integrations.mcp import toml  # tomlkit is slow to load
+
+            read_back = tomllib.loads(text := toml.changed(text, settings))
+        else:
+            read_back = jsonc.parse(text := jsonc.changed(text, root, settings)).value
     except (ValueError, LookupError):
         return None
+    return text if read_back == settings else None
 
 
 def _rewrite(
     file: Path, only: Collection[str], change: Callable[[str, Entry], tuple[Entry, str]]
 ) -> list[str]:
-    try:
-        with file.open("rb") as opened:
-            data = opened.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{file}: the file is larger than {MAX_BYTES >> 20} MiB.")
-        mark, text = b"\xef\xbb\xbf" * data.startswith(b"\xef\xbb\xbf"), data.decode("utf-8-sig")
+    def parse(saved: str) -> tuple[str, str, jsonc.Node | None, Any]:
+        mark, text = "\ufeff" * saved.startswith("\ufeff"), saved.removeprefix("\ufeff")
         root = None if file.suffix.lower() == ".toml" else jsonc.parse(text)
-        settings = tomllib.loads(text) if root is None else deepcopy(root.value)
-    except OSError as error:
-        raise InputError(f"{file}: cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: the file is not UTF-8 text. Save it as UTF-8.") from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{file}:{error.lineno}: this is not JSON: {error.msg}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file}: cannot be read: {error}.") from None
+        return mark, text, root, tomllib.loads(text) if root is None else deepcopy(root.value)
+
+    mark, text, root, settings = read_file(file, parse)
     entries = [(s, name) for s in _sections(settings) for name in s if type(s[name]) is dict]
     if not entries:
         raise InputError(f"{file}: it lists no MCP server under `mcpServers`, `servers` or `mcp_servers`.")
@@ -178,23 +167,8 @@ def _rewrite(
         return [*lines, f"{file} is unchanged."]
     if (changed := _changed(text, root, settings)) is None:
         raise InputError(f"{file}: its layout cannot be kept, so it is unchanged. Edit it by hand.")
-    replace_file(file, mark + changed.encode())
+    replace_file(file, (mark + changed).encode())
     return [*lines, f"Wrote {file}. Restart the client."]
-
-
-def replace_file(file: Path, data: bytes) -> None:
-    """All or nothing, through a link, with the file's own permissions."""
-    target = file.resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".runlatch-") as folder:
-            with (fresh := Path(folder, target.name)).open("wb") as opened:
-                opened.write(data)
-                opened.flush()
-                os.fsync(opened.fileno())
-            shutil.copymode(target, fresh)
-            fresh.replace(target)
-    except OSError as error:
-        raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
 
 
 def variables_of(config: Config) -> list[str]:
